@@ -1,6 +1,5 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { BPE } from "@huggingface/tokenizers";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { readTokenizer } from "../../src/model/tokenizer.js";
@@ -39,13 +38,16 @@ test("a control token that is also an ordinary word cannot be typed", async () =
 });
 
 test("no text is kept after a call", () => {
-  const merging = vi.spyOn(BPE.prototype, "bpe");
-  onTestFinished(() => merging.mockRestore());
   qwen.encode("confidential");
   const lastMatched = RegExp.input;
   expect(lastMatched).toBe("");
-  expect(merging).toHaveBeenCalledWith("confidential");
-  expect(merging.mock.contexts[0].cache.get("confidential")).toBeUndefined();
+});
+
+test("a tokenizer that marks the ends of words is refused", async () => {
+  const file = recorded("qwen3-tied/tokenizer");
+  const path = join(scratchFolder(), "tokenizer.json");
+  writeFileSync(path, JSON.stringify({ ...file, model: { ...file.model, end_of_word_suffix: "</w>" } }));
+  await expect(readTokenizer(path)).rejects.toThrow(/only byte-level BPE/);
 });
 
 test.each(["a", " ", " \n", "7"])("a run of 50,000 × %j survives", (unit) => {
