@@ -53,10 +53,22 @@ export class Arena {
     return true;
   }
 
-  /** The smallest slot that holds `tokens`, or else the largest, once one is free. */
+  /** The smallest that holds `tokens`, or else the largest. */
+  capacityFor(tokens: number): number {
+    return this.capacities.find((each) => each >= tokens) ?? this.capacities.at(-1)!;
+  }
+
+  /** For a caller that knows a slot of this capacity to be free, and nobody to be waiting. */
+  takeAtOnce(capacity: number): Slot {
+    const slot = this.inOrderOfUse(capacity).find((each) => this.isFree(each))!;
+    this.taken.add(slot);
+    return slot;
+  }
+
+  /** A slot of the capacity for `tokens`, once one is free. */
   take(tokens: number, options: { signal?: AbortSignal; first?: boolean; onWait?: () => void } = {}): Promise<Slot> {
     const { signal, first, onWait } = options;
-    const capacity = this.capacities.find((each) => each >= tokens) ?? this.capacities.at(-1)!;
+    const capacity = this.capacityFor(tokens);
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       const leave = (): void => {
@@ -87,8 +99,7 @@ export class Arena {
     const full = new Set<number>();
     this.waiters = this.waiters.filter(({ capacity, grant }) => {
       if (full.has(capacity)) return true;
-      // Small slots fill from the front and the others from the back, which keeps each class together.
-      const slots = capacity === this.capacities[0] ? this.slotsOf(capacity) : this.slotsOf(capacity).reverse();
+      const slots = this.inOrderOfUse(capacity);
       const slot = slots.find((each) => this.isFree(each) && !(awaited && overlap(each, awaited)));
       if (!slot) {
         awaited ??= slots[0];
@@ -99,6 +110,11 @@ export class Arena {
       grant(slot);
       return false;
     });
+  }
+
+  /** Small slots fill from the front and the others from the back, which keeps each class together. */
+  private inOrderOfUse(capacity: number): Slot[] {
+    return capacity === this.capacities[0] ? this.slotsOf(capacity) : this.slotsOf(capacity).reverse();
   }
 }
 

@@ -34,8 +34,8 @@ export class Engine {
     readonly arena: Arena,
     readonly kv: KvBuffer,
     readonly buffers: StepBuffers,
+    readonly shapes: Shapes,
     transformer: Transformer,
-    shapes: Shapes,
   ) {
     this.scheduler = new Scheduler(transformer, arena, shapes, {
       sequenceIn: ({ capacity, index }) =>
@@ -59,15 +59,17 @@ export class Engine {
       await transformer.run(step);
       await Promise.all(rows.map((_, i) => device.wipe(kv.locate({ ...first, index: first.index + i }), width)));
     }
-    return new Engine(device, arena, kv, buffers, transformer, shapes);
+    return new Engine(device, arena, kv, buffers, shapes, transformer);
   }
 
   /** An empty sequence with room for `tokens`, once a slot is free. The caller must dispose of it. */
   async begin(tokens: number, options: { signal?: AbortSignal; onWait?: () => void } = {}): Promise<Sequence> {
-    const slot = await this.arena.take(tokens, options);
-    const sequence: Sequence = { ...this.emptyIn(slot), [Symbol.asyncDispose]: () => this.end(sequence) };
-    this.sequences.add(sequence);
-    return sequence;
+    return this.beginIn(await this.arena.take(tokens, options));
+  }
+
+  /** The same without yielding, while no slot is in use, so that the device can work beside the caller's code. */
+  beginAtOnce(capacity: number): Sequence {
+    return this.beginIn(this.arena.takeAtOnce(capacity));
   }
 
   /** Says that the caller is filling the slot's first `filled` rows, and that feeding goes on from `length`. */
@@ -98,6 +100,12 @@ export class Engine {
     } finally {
       await this.device.release(sealed);
     }
+  }
+
+  private beginIn(slot: Slot): Sequence {
+    const sequence: Sequence = { ...this.emptyIn(slot), [Symbol.asyncDispose]: () => this.end(sequence) };
+    this.sequences.add(sequence);
+    return sequence;
   }
 
   /** Wipes the sequence's KV and token ids, and frees its slot. */

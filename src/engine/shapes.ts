@@ -8,6 +8,8 @@ export interface Window {
 export interface Shapes {
   /** The widths to prepare before the first request. */
   readonly widths: number[];
+  /** The tokens to compute while the rest of a long prompt is tokenized, if any. */
+  readonly headStart?: number;
   /** The width of the next chunk, with `remaining` tokens to go and `room` rows left in the slot. */
   widthFor(remaining: number, room: number): number;
   /** The slots to run for the decoding ones, `active` (ascending), that lie in the `aligned` window. */
@@ -17,7 +19,7 @@ export interface Shapes {
 /** Wide enough for an efficient matrix product, and short enough that a hit never waits long behind one. */
 const CPU_CHUNK = 256;
 
-/** A CPU takes any shape at no cost, and padding is wasted work. */
+/** A CPU takes any shape at no cost, and padding is wasted work. It has no core to spare for a head start. */
 export const EXACT_SHAPES: Shapes = {
   widths: [],
   widthFor: (remaining) => Math.min(remaining, CPU_CHUNK),
@@ -33,6 +35,7 @@ export const NARROWEST_WIDE = 2048;
 /** On a GPU each new shape costs a capture or a plan, so steps are padded to a few that are prepared at the start. */
 export const FIXED_SHAPES: Shapes = {
   widths: GPU_WIDTHS,
+  headStart: GPU_WIDTHS.at(-1),
   widthFor(remaining, room) {
     const fitting = GPU_WIDTHS.filter((width) => width <= room);
     return fitting.find((width) => width >= remaining) ?? fitting.at(-1)!;

@@ -4,8 +4,9 @@ import { checkResolved } from "../request/consistency.js";
 import type { ResolvedRequest } from "../request/schema.js";
 import { CHAT_FORMATS, type ChatFormat } from "./chat-formats.js";
 import { KeyedHash } from "./keyed-hash.js";
-import { layOut, type Span } from "./layout.js";
+import { layOut, type Layout, type Span } from "./layout.js";
 import { THINK } from "./markup.js";
+import { guessOpening, type Opening } from "./opening.js";
 import { PrefixChain } from "./prefix-chain.js";
 import type { Block, Cut, Prompt } from "./prompt.js";
 import { SpanEncoder } from "./span-encoder.js";
@@ -28,6 +29,8 @@ export interface RenderOptions {
   organization: Organization;
   /** Under an interval profile, the tokens between breakpoints. */
   interval?: number;
+  /** Called at most once, before anything is tokenized. */
+  onOpening?: (opening: Opening) => void;
 }
 
 /** A span at its place in one prompt. It is tokenized when first needed, and then only once. */
@@ -57,7 +60,7 @@ export class PromptRenderer {
     this.weights = weights;
   }
 
-  render(request: ResolvedRequest, { organization, interval }: RenderOptions): Prompt {
+  render(request: ResolvedRequest, { organization, interval, onOpening }: RenderOptions): Prompt {
     checkResolved(request);
     const layout = layOut(request, this.format, this.canThink);
     const characters = layout.blocks.reduce((sum, { text }) => sum + text.length, 0);
@@ -70,10 +73,19 @@ export class PromptRenderer {
     // The tier adds no token, yet it breaks the prefix.
     let last: Cut = { id: this.roots.ofFields(scope, serviceTierOf(request)), end: 0 };
 
+    let isAnnounced = false;
+    const announce = (): void => {
+      // Under an interval profile a first block that was never seen may still begin with stored tokens.
+      if (!isAnnounced && (cuts.length > 0 || !interval)) onOpening?.(this.openingOf(layout, cuts));
+      isAnnounced = true;
+    };
     const append = (span: Span, isBlock: boolean): Cut => {
       const start = last.end;
       let encoded: Int32Array | undefined;
-      const tokens = (): Int32Array => (encoded ??= this.encodeAt(start, span));
+      const tokens = (): Int32Array => {
+        announce();
+        return (encoded ??= this.encodeAt(start, span));
+      };
       for (last of this.chain.extend(last, span, interval, tokens)) {
         if (isBlock || (interval && last.end % interval === 0)) cuts.push(last);
       }
@@ -88,7 +100,12 @@ export class PromptRenderer {
       return { id: cut.id, end: cut.end, path, marker, eligible, endsInitialDeveloperRun };
     });
     const totalTokens = append(layout.answerOpening, false).end;
+    announce();
     return { scope, hiddenTokens, totalTokens, blocks, cuts, tokensFrom: (position) => gather(placed, position) };
+  }
+
+  private openingOf({ hidden, blocks }: Layout, knownCuts: Cut[]): Opening {
+    return { knownCuts, guess: (count) => guessOpening([hidden, ...blocks], this.encoder, count) };
   }
 
   /** Only spans that fit get into the memo, so one that is found there needs no check. */

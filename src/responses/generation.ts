@@ -44,6 +44,10 @@ export interface Outcome {
   finish: "done" | "length";
 }
 
+export interface PrepareOptions {
+  countOnly?: boolean;
+}
+
 export interface GenerateOptions {
   signal?: AbortSignal;
   /** Sees the raw logits behind each token, for research and for checks. */
@@ -56,8 +60,11 @@ export interface GenerateOptions {
 export interface Generator {
   /** The most tokens that a prompt and its answer may have together. */
   readonly context: number;
-  /** Throws a `RequestError` for whatever can be refused up front, except a full queue. */
-  prepare(request: ResolvedRequest, organization: Organization, receivedAt: number): Job;
+  /**
+   * Throws a `RequestError` for whatever can be refused up front, except a full queue. Unless `countOnly`, the model
+   * may begin on the prompt meanwhile, which needs no undoing.
+   */
+  prepare(request: ResolvedRequest, organization: Organization, receivedAt: number, options?: PrepareOptions): Job;
   /** Throws at once, not through the promise, when the queue is full. Rejects with the signal's reason if cancelled. */
   generate(job: Job, sink: TokenSink, options: GenerateOptions): Promise<Outcome>;
 }

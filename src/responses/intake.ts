@@ -5,7 +5,7 @@ import type { ParsedRequest, ResolvedItem } from "../request/request.js";
 import { invalidField } from "../request/validate.js";
 import { Archive, type Item } from "./archive.js";
 import { openCompaction, planCompactionBeforeAnswer, planFullCompaction, type CompactionPlan } from "./compaction.js";
-import type { Job } from "./generation.js";
+import type { Job, PrepareOptions } from "./generation.js";
 import type { Call, Services } from "./options.js";
 
 /** `context_management` without a threshold compacts at this share of the context. */
@@ -25,7 +25,12 @@ export interface Order extends Rendered {
 }
 
 /** Puts the history before the input, and renders them. */
-export async function render(services: Services, parsed: ParsedRequest, call: Call): Promise<Rendered> {
+export async function render(
+  services: Services,
+  parsed: ParsedRequest,
+  call: Call,
+  options?: PrepareOptions,
+): Promise<Rendered> {
   const { generator, model, masterKey } = services;
   const archive = new Archive(services, call.organization);
   const history = await archive.history(parsed.previous_response_id);
@@ -39,7 +44,7 @@ export async function render(services: Services, parsed: ParsedRequest, call: Ca
       input: openCompaction(conversation, masterKey, call.organization),
     };
     input = request.input;
-    return { job: generator.prepare(request, call.organization, call.receivedAt), items };
+    return { job: generator.prepare(request, call.organization, call.receivedAt, options), items };
   } catch (error) {
     throw asTheCallerSentIt(error, input, items);
   }

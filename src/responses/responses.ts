@@ -69,7 +69,7 @@ export class Responses {
 
   /** The visible tokens of a request's prompt. Nothing is billed or cached. */
   async countTokens(request: ResponseRequest, options: CallOptions = {}): Promise<TokenCount> {
-    const { prompt } = (await render(this.services, parseRequest(request), callOf(options))).job;
+    const { prompt } = (await render(this.services, parseRequest(request), callOf(options), { countOnly: true })).job;
     return { object: "response.input_tokens", input_tokens: visible(prompt.totalTokens, prompt) };
   }
 

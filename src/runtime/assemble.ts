@@ -43,7 +43,7 @@ export async function assemble({ model, device, precision, storage }: Materials,
     },
     settings.config.cache,
   );
-  const engine = await Engine.load(device, model, { precision: floats, context, arenaTokens });
+  const engine = await Engine.load(device, model, { precision: floats, context, arenaTokens, shapes: settings.shapes });
 
   const host = new Shelf(new MemoryTier("host", device), hostBytes, eviction);
   const shelves = {

@@ -2,9 +2,11 @@ import { RequestError, WarmkvError } from "../errors.js";
 import type { Profiles } from "../ledger/profiles.js";
 import { termsOf } from "../ledger/terms.js";
 import type { Organization } from "../organization.js";
+import type { Opening } from "../prompt/opening.js";
 import type { PromptRenderer } from "../prompt/renderer.js";
 import type { ResolvedRequest } from "../request/request.js";
-import type { GenerateOptions, Generator, Job, Outcome, TokenSink } from "../responses/generation.js";
+import type { GenerateOptions, Generator, Job, Outcome, PrepareOptions, TokenSink } from "../responses/generation.js";
+import { HeadStart } from "./head-start.js";
 import type { Parts } from "./parts.js";
 import { serve } from "./path.js";
 
@@ -21,6 +23,8 @@ const RETRY_AFTER_MS = 1000;
 export class FrontDoor implements Generator {
   readonly context: number;
   private readonly inside = new Map<Promise<Outcome>, AbortController>();
+  private readonly headStarts = new WeakMap<ResolvedRequest, HeadStart>();
+  private lastHeadStart?: Promise<void>;
   private closed = false;
 
   constructor(
@@ -35,10 +39,17 @@ export class FrontDoor implements Generator {
     return this.inside.size;
   }
 
-  prepare(request: ResolvedRequest, organization: Organization, receivedAt: number): Job {
+  prepare(
+    request: ResolvedRequest,
+    organization: Organization,
+    receivedAt: number,
+    { countOnly }: PrepareOptions = {},
+  ): Job {
     const profile = this.options.profiles.get(request.model);
     const terms = termsOf(request, profile, organization);
-    const prompt = this.options.renderer.render(request, { organization, interval: profile.interval });
+    const mayStart = !countOnly && !this.closed && this.active === 0;
+    const onOpening = mayStart ? (opening: Opening): void => this.startAhead(request, opening) : undefined;
+    const prompt = this.options.renderer.render(request, { organization, interval: profile.interval, onOpening });
     return { request, organization, profile, terms, prompt, receivedAt };
   }
 
@@ -57,7 +68,8 @@ export class FrontDoor implements Generator {
     if (options.signal?.aborted) forward();
     options.signal?.addEventListener("abort", forward);
 
-    const outcome = serve(this.parts, job, sink, { ...options, signal: cancel.signal }).finally(() => {
+    const headStart = this.headStarts.get(job.request);
+    const outcome = serve(this.parts, job, sink, { ...options, headStart, signal: cancel.signal }).finally(() => {
       options.signal?.removeEventListener("abort", forward);
       this.inside.delete(outcome);
     });
@@ -69,7 +81,14 @@ export class FrontDoor implements Generator {
   async close(): Promise<void> {
     this.closed = true;
     for (const cancel of this.inside.values()) cancel.abort(closedError());
-    await Promise.allSettled(this.inside.keys());
+    await Promise.allSettled([...this.inside.keys(), this.lastHeadStart]);
+  }
+
+  private startAhead(request: ResolvedRequest, opening: Opening): void {
+    const headStart = HeadStart.begin(this.parts, opening);
+    if (!headStart) return;
+    this.headStarts.set(request, headStart);
+    this.lastHeadStart = headStart.decided;
   }
 }
 

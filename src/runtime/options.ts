@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { Clock } from "../clock.js";
 import { parseConfig, type Config, type ConfigInput } from "../config.js";
+import type { Shapes } from "../engine/shapes.js";
 import { WarmkvError } from "../errors.js";
 import { DEFAULT_MODEL } from "../model/catalogue.js";
 import type { OnProgress } from "../progress.js";
@@ -39,6 +40,8 @@ export interface RuntimeOptions {
   onProgress?: OnProgress;
   /** @internal For a throwaway `data_dir`, which must not read or make the user's own key. */
   masterKey?: Uint8Array;
+  /** @internal To take a GPU's steps on a CPU. */
+  shapes?: Shapes;
 }
 
 const isFunction = (value: unknown): boolean => typeof value === "function";
@@ -62,6 +65,7 @@ const optionsSchema = z.strictObject({
     )
     .default("lossless"),
   masterKey: z.instanceof(Uint8Array).optional(),
+  shapes: z.custom<Shapes>().optional(),
   onProgress: z.custom<OnProgress>(isFunction, "Expected a function").optional(),
 });
 

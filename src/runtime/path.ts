@@ -1,5 +1,6 @@
 import type { GenerateOptions, Job, Outcome, TokenSink } from "../responses/generation.js";
 import { Answer } from "./answer.js";
+import type { HeadStart } from "./head-start.js";
 import { keepTensors } from "./keep-tensors.js";
 import type { Parts } from "./parts.js";
 import { planInTurn } from "./plan-in-turn.js";
@@ -10,8 +11,12 @@ import { Stopwatch } from "./stopwatch.js";
 /** Room for this much of an answer is taken up front. A longer one moves to a larger slot if it has to. */
 const USUAL_ANSWER_TOKENS = 256;
 
+export interface ServeOptions extends GenerateOptions {
+  headStart?: HeadStart;
+}
+
 /** A request's whole path, from its rendered prompt on. Each `using` is undone on the way out, however that comes. */
-export async function serve(parts: Parts, job: Job, sink: TokenSink, options: GenerateOptions): Promise<Outcome> {
+export async function serve(parts: Parts, job: Job, sink: TokenSink, options: ServeOptions): Promise<Outcome> {
   const { ledger, store, engine, clock } = parts;
   const { request, prompt, terms } = job;
   const { signal } = options;
@@ -23,15 +28,19 @@ export async function serve(parts: Parts, job: Job, sink: TokenSink, options: Ge
   const { reusableEnd } = claimed.plan;
 
   // The engine lends a slot, the only place where KV is plaintext, and wipes it afterwards.
+  const tokens = prompt.totalTokens + Math.min(sink.limit, USUAL_ANSWER_TOKENS);
+  const headStart = options.headStart?.takeOver({ tokens, restorable: claimed.restorable });
   const onWait = (): void => store.readAhead(prompt.cuts, reusableEnd);
-  await using sequence = await engine.begin(prompt.totalTokens + Math.min(sink.limit, USUAL_ANSWER_TOKENS), {
-    signal,
-    onWait,
-  });
+  await using sequence = headStart?.sequence ?? (await engine.begin(tokens, { signal, onWait }));
   watch.lap("queue");
 
   // The store opens that prefix into the slot, the engine computes the rest, and the first token is out.
-  await using prefilled = await prefill(parts, prompt, sequence, { reusableEnd, watch, ...answer.feedOptions });
+  await using prefilled = await prefill(parts, prompt, sequence, {
+    reusableEnd,
+    headStart,
+    watch,
+    ...answer.feedOptions,
+  });
   await answer.emit(prefilled.prediction);
   watch.lap("prefill");
 

@@ -6,6 +6,8 @@ import type { Stopwatch } from "./stopwatch.js";
 
 export interface ClaimedPlan extends Disposable {
   plan: Plan;
+  /** How far the store has the tensors that the plan may reuse. */
+  restorable: number;
   /** Lets those who wait for this request's prefixes go on. Disposal does too. */
   release(): void;
 }
@@ -29,7 +31,7 @@ export async function planInTurn(
     const otherRequest = claims.waitFor(plan.lookedUp.filter(isBeyond), signal);
     if (!otherRequest) {
       const release = claims.claim(plan.holds.filter(isBeyond));
-      return { plan, release, [Symbol.dispose]: release };
+      return { plan, restorable, release, [Symbol.dispose]: release };
     }
     await otherRequest;
     watch.lap("queue");

@@ -3,6 +3,7 @@ import type { Sequence } from "../engine/sequence.js";
 import type { Prediction } from "../engine/step-buffers.js";
 import type { Prompt } from "../prompt/prompt.js";
 import type { Lease } from "../store/lease.js";
+import type { HeadStart } from "./head-start.js";
 import type { Parts } from "./parts.js";
 import type { Stopwatch } from "./stopwatch.js";
 
@@ -17,6 +18,8 @@ export interface Prefilled extends AsyncDisposable {
 export interface PrefillOptions extends FeedOptions {
   /** Tensors are reused up to here and no further. */
   reusableEnd: number;
+  /** What the sequence began with. Nothing is opened over it. */
+  headStart?: HeadStart;
   watch: Stopwatch;
 }
 
@@ -27,20 +30,25 @@ export async function prefill(
   sequence: Sequence,
   options: PrefillOptions,
 ): Promise<Prefilled> {
+  const { reusableEnd, headStart, watch, ...feedOptions } = options;
   for (;;) {
-    const lease = await store.lease(prompt.cuts, options.reusableEnd);
+    const lease = await store.lease(prompt.cuts, headStart ? 0 : reusableEnd);
     try {
       // Logits are not cached, so the last token is always computed.
       const restoredEnd = Math.min(lease.end, prompt.totalTokens - 1);
-      options.watch.lap("restore");
+      watch.lap("restore");
       const tokens = prompt.tokensFrom(restoredEnd);
-      options.watch.lap("prepare");
+      watch.lap("prepare");
+      const done = headStart ? await headStart.agreesWith(tokens).finally(() => watch.lap("prefill")) : 0;
 
-      engine.resume(sequence, restoredEnd, lease.end);
+      engine.resume(sequence, restoredEnd + done, lease.end);
       // The new tokens are queued right behind the opening. If a tag then fails, their result is thrown away.
-      const opening = lease.open(sequence.kv).finally(() => options.watch.lap("restore", lease.openedAt));
+      const opening = lease.open(sequence.kv).finally(() => watch.lap("restore", lease.openedAt));
       if (!lease.queuesAtOnce) await opening;
-      const [sound, prediction] = await Promise.all([opening, engine.feed(sequence, tokens, options)]);
+      const [sound, prediction] = await Promise.all([
+        opening,
+        engine.feed(sequence, tokens.subarray(done), feedOptions),
+      ]);
       if (sound) return { prediction, restoredEnd, lease, [Symbol.asyncDispose]: () => lease.release() };
     } catch (error) {
       await lease.release();

@@ -7,6 +7,7 @@ import { requireNvidiaCard } from "../../src/setup/cuda.js";
 import { cipherSuite } from "../device/cipher-suite.js";
 import { batchSuite } from "../engine/batch-suite.js";
 import { againstPyTorch, CHECKPOINTS, fixture } from "../model/fixtures.js";
+import { headStartSuite } from "../runtime/head-start-suite.js";
 import { controlSuite, hitSuite } from "../runtime/hit-suite.js";
 import { logitsOf } from "../support/engine.js";
 
@@ -22,6 +23,7 @@ describe.each(precisions)("in %s", (precision) => {
   hitSuite(where, ["gpu", "host"]);
   controlSuite(where);
   batchSuite(where);
+  headStartSuite(where);
 
   test.for(CHECKPOINTS)("%s agrees with PyTorch", async (name) => {
     const model = await loadModel(fixture(name));
