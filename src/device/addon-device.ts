@@ -11,7 +11,7 @@ import type { NativeDevice, NativeSlot, NativeTensor, NativeTransfer } from "./n
 import { cudaOptions, isAmpereOrLater, sessionConfig } from "./session-settings.js";
 
 /** The fields of native/processor.h's `Extent`, by offset. */
-const RECORD = { sealed: 0, key: 8, start: 40, tokens: 44, firstMessage: 48, bytes: 56 };
+export const RECORD = { sealed: 0, key: 8, start: 40, tokens: 44, firstMessage: 48, bytes: 56 };
 
 /** A CPU or a GPU through our addon: tensors stay where they are, and all work is off the event loop. */
 export class AddonDevice implements face.Device {

@@ -35,7 +35,7 @@ export class Engine {
     readonly kv: KvBuffer,
     readonly buffers: StepBuffers,
     readonly shapes: Shapes,
-    transformer: Transformer,
+    private readonly transformer: Transformer,
   ) {
     this.scheduler = new Scheduler(transformer, arena, shapes, {
       sequenceIn: ({ capacity, index }) =>
@@ -67,9 +67,12 @@ export class Engine {
     return this.beginIn(await this.arena.take(tokens, options));
   }
 
-  /** The same without yielding, while no slot is in use, so that the device can work beside the caller's code. */
-  beginAtOnce(capacity: number): Sequence {
-    return this.beginIn(this.arena.takeAtOnce(capacity));
+  /** While no slot is in use: a sequence whose first chunk is on the device by the time that this returns. */
+  beginAtOnce(capacity: number, chunk: Int32Array): { sequence: Sequence; computed: Promise<unknown> } {
+    const sequence = this.beginIn(this.arena.takeAtOnce(capacity));
+    this.resume(sequence, chunk.length);
+    const rows = [{ past: 0, tokens: chunk, wantsLogits: false }];
+    return { sequence, computed: this.transformer.run({ first: sequence.slot, width: chunk.length, rows }) };
   }
 
   /** Says that the caller is filling the slot's first `filled` rows, and that feeding goes on from `length`. */

@@ -63,8 +63,7 @@ export class Scheduler {
     while (this.feeds.size > 0) {
       const began = performance.now();
       for (const feed of this.feeds) if (feed.signal?.aborted) this.fail([feed], feed.signal.reason);
-      const batches = this.arena.capacities.flatMap((capacity) => this.decode(capacity));
-      if (batches.length > 0) await Promise.all(batches); // so that an idle loop starts a chunk without yielding
+      await Promise.all(this.arena.capacities.flatMap((capacity) => this.decode(capacity)));
       await this.prefill();
       await this.giveWay(performance.now() - began);
     }

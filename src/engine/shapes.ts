@@ -8,7 +8,7 @@ export interface Window {
 export interface Shapes {
   /** The widths to prepare before the first request. */
   readonly widths: number[];
-  /** The tokens to compute while the rest of a long prompt is tokenized, if any. */
+  /** The width of the chunk to compute while the rest of a long prompt is tokenized, if any. */
   readonly headStart?: number;
   /** The width of the next chunk, with `remaining` tokens to go and `room` rows left in the slot. */
   widthFor(remaining: number, room: number): number;

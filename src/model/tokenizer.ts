@@ -42,7 +42,7 @@ export async function readTokenizer(path: string): Promise<Tokenizer & { size: n
     size: file.added_tokens.reduce((size, { id }) => Math.max(size, id + 1), vocabulary.size),
     encode(text) {
       const tokens: number[] = [];
-      splitWords(text, (word) => vocabulary.encodeInto(tokens, word));
+      splitWords(text, vocabulary.encoderInto(tokens));
       return tokens;
     },
     control: (name) => controls.get(name),

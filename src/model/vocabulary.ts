@@ -50,11 +50,15 @@ export class Vocabulary {
     return this.spellings.length;
   }
 
-  /** Appends a word's tokens. */
-  encodeInto(tokens: number[], word: string): void {
-    const whole = this.wholeWords.get(word);
-    if (whole !== undefined) tokens.push(whole);
-    else for (const token of this.merge(Buffer.from(word))) tokens.push(token);
+  /** Gives a function that appends a word's tokens. It remembers the words that it merged, so it is for one text. */
+  encoderInto(tokens: number[]): (word: string) => void {
+    const merged = new Map<string, number[]>();
+    return (word) => {
+      const whole = this.wholeWords.get(word);
+      if (whole !== undefined) return void tokens.push(whole);
+      if (!merged.has(word)) merged.set(word, this.merge(Buffer.from(word)));
+      for (const token of merged.get(word)!) tokens.push(token);
+    };
   }
 
   /** Many models pad their vocabulary with ids that spell nothing. */

@@ -11,47 +11,46 @@ export interface Opening {
 }
 
 export interface Guess {
-  /** The first tokens. The text was cut to get them, so the last few can be wrong. */
+  /** The first tokens. The text was cut up to get them, so they are to be checked. */
   tokens: Int32Array;
   /** The prompt's length, if the rest has as many tokens to a character. */
   likelyTotal: number;
 }
 
-const SAMPLE_CHARACTERS = 512;
-/** Reading a little too far is cheaper than reading again. */
-const OVERSHOOT = 1.1;
+const PIECE_CHARACTERS = 512;
+/** Of the tokens wanted. Fewer, such as a table at the top, say little about the rest. */
+const FAIR_SAMPLE = 1 / 4;
+/** The usual tokenizers start a new token here, whatever the text before and after. */
+const WORD_END = /(?<=[\p{L}\p{N}])[^\p{L}\p{N}\p{M}]/u;
 
-/** Tokenizes a sample, and then as much as the sample says will make `count` tokens. */
 export function guessOpening(spans: Span[], encoder: SpanEncoder, count: number): Guess | undefined {
-  const total = spans.reduce((sum, { frame, text }) => sum + frame.length + text.length, 0);
-  for (let characters = SAMPLE_CHARACTERS; characters < total;) {
-    const pieces = headOf(spans, characters).map((span) => encoder.encode(span));
-    const found = pieces.reduce((sum, { length }) => sum + length, 0);
-    const likelyTotal = (found * total) / characters;
-    if (likelyTotal < 2 * count) break;
-    if (found > count) return { tokens: joined(pieces, found).subarray(0, count), likelyTotal };
-    characters = Math.ceil((OVERSHOOT * count * characters) / found);
+  const characters = spans.reduce((sum, span) => sum + lengthOf(span), 0);
+  if (characters < 2 * count) return undefined;
+  const tokens = new Int32Array(count);
+  let [found, read] = [0, 0];
+  for (const piece of piecesOf(spans)) {
+    const encoded = encoder.encode(piece);
+    tokens.set(encoded.subarray(0, count - found), found);
+    found += encoded.length;
+    read += lengthOf(piece);
+    const likelyTotal = (found * characters) / read;
+    if (found >= count * FAIR_SAMPLE && likelyTotal < 2 * count) break;
+    if (found >= count) return { tokens, likelyTotal };
   }
   return undefined;
 }
 
-function headOf(spans: Span[], characters: number): Span[] {
-  const head: Span[] = [];
-  let left = characters;
-  for (const { frame, text } of spans) {
-    if (left <= 0) break;
-    head.push({ frame, text: text.slice(0, Math.max(0, left - frame.length)) });
-    left -= frame.length + text.length;
+function* piecesOf(spans: Span[]): Generator<Span> {
+  for (let { frame, text } of spans) {
+    do {
+      const further = text.slice(PIECE_CHARACTERS).search(WORD_END);
+      const end = further < 0 ? text.length : PIECE_CHARACTERS + further;
+      yield { frame, text: text.slice(0, end) };
+      [frame, text] = ["", text.slice(end)];
+    } while (text);
   }
-  return head;
 }
 
-function joined(pieces: Int32Array[], length: number): Int32Array {
-  const tokens = new Int32Array(length);
-  let at = 0;
-  for (const piece of pieces) {
-    tokens.set(piece, at);
-    at += piece.length;
-  }
-  return tokens;
+function lengthOf({ frame, text }: Span): number {
+  return frame.length + text.length;
 }

@@ -1,40 +1,34 @@
 import type { Engine } from "../engine/engine.js";
 import type { Sequence } from "../engine/sequence.js";
-import type { Opening } from "../prompt/opening.js";
+import type { Guess, Opening } from "../prompt/opening.js";
 import type { Parts } from "./parts.js";
-
-/** How far off a guess at a prompt's length may well be. */
-const DOUBT = 0.15;
 
 /**
  * The first chunk of a long prompt, which an idle GPU computes while the rest is tokenized and the request is checked.
- * It is only a bet: if no request has taken it over by the time it is done, it is wiped. So a refusal need not know of it.
+ * It is only a bet. If no request has taken it over by the time it is done, it is wiped, so a refusal need not undo it.
  */
 export class HeadStart {
+  readonly sequence: Sequence;
+  readonly computed: Promise<unknown>;
   /** Resolves once it has been taken over or wiped. */
   readonly decided: Promise<void>;
-  private readonly computed: Promise<unknown>;
   private isOpen = true;
 
   private constructor(
     private readonly engine: Engine,
-    readonly sequence: Sequence,
-    private readonly tokens: Int32Array,
+    private readonly guess: Guess,
   ) {
-    this.computed = engine.feed(sequence, tokens, { wantsLogits: false });
+    const capacity = engine.arena.capacityFor(guess.likelyTotal);
+    ({ sequence: this.sequence, computed: this.computed } = engine.beginAtOnce(capacity, guess.tokens));
     this.decided = Promise.allSettled([this.computed]).then(() => this.drop());
   }
 
-  /** Nothing, unless the bet is a safe one: a chunk that is thrown away holds up whatever comes next. */
+  /** Nothing for what may be a hit or too long, since a chunk that is thrown away holds up whatever comes next. */
   static begin({ engine, store }: Parts, opening: Opening): HeadStart | undefined {
     const { arena, shapes } = engine;
     if (!shapes.headStart || arena.inUse > 0 || store.storedEnd(opening.knownCuts.slice(0, 1)) > 0) return undefined;
     const guess = opening.guess(shapes.headStart);
-    if (!guess) return undefined;
-    const [least, most] = [guess.likelyTotal * (1 - DOUBT), guess.likelyTotal * (1 + DOUBT)];
-    const capacity = arena.capacityFor(most);
-    if (arena.capacityFor(least) !== capacity || least > capacity) return undefined;
-    return new HeadStart(engine, engine.beginAtOnce(capacity), guess.tokens);
+    return guess && guess.likelyTotal < arena.capacities.at(-1)! ? new HeadStart(engine, guess) : undefined;
   }
 
   /** Only for a miss that would get just such a slot. The caller must then dispose of the sequence. */
@@ -45,11 +39,10 @@ export class HeadStart {
     return this;
   }
 
-  /** Waits for the chunk, and says how many of the prompt's `tokens` it has done. The last one is always left. */
-  async agreesWith(tokens: Int32Array): Promise<number> {
-    await this.computed;
+  /** How many of the prompt's `tokens` it has right. The last is left out, since its logits are needed. */
+  agreesWith(tokens: Int32Array): number {
     let same = 0;
-    while (same < tokens.length - 1 && tokens[same] === this.tokens[same]) same++;
+    while (same < tokens.length - 1 && tokens[same] === this.guess.tokens[same]) same++;
     return same;
   }
 

@@ -39,16 +39,14 @@ export async function prefill(
       watch.lap("restore");
       const tokens = prompt.tokensFrom(restoredEnd);
       watch.lap("prepare");
-      const done = headStart ? await headStart.agreesWith(tokens).finally(() => watch.lap("prefill")) : 0;
 
+      const done = headStart?.agreesWith(tokens) ?? 0;
       engine.resume(sequence, restoredEnd + done, lease.end);
       // The new tokens are queued right behind the opening. If a tag then fails, their result is thrown away.
       const opening = lease.open(sequence.kv).finally(() => watch.lap("restore", lease.openedAt));
       if (!lease.queuesAtOnce) await opening;
-      const [sound, prediction] = await Promise.all([
-        opening,
-        engine.feed(sequence, tokens.subarray(done), feedOptions),
-      ]);
+      const feeding = engine.feed(sequence, tokens.subarray(done), feedOptions);
+      const [sound, prediction] = await Promise.all([opening, feeding, headStart?.computed]);
       if (sound) return { prediction, restoredEnd, lease, [Symbol.asyncDispose]: () => lease.release() };
     } catch (error) {
       await lease.release();

@@ -5,7 +5,7 @@ import { Vocabulary, type BpeModel } from "../../src/model/vocabulary.js";
 
 function encode(model: BpeModel, word: string) {
   const tokens: number[] = [];
-  new Vocabulary(model, []).encodeInto(tokens, word);
+  new Vocabulary(model, []).encoderInto(tokens)(word);
   return tokens;
 }
 

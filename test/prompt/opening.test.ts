@@ -21,18 +21,38 @@ test("the guess is the prompt's first tokens and about its length, however the t
   fc.assert(
     fc.property(fc.string(), fc.integer({ min: 1, max: 100 }), (seed, turns) => {
       const { guess, tokens } = guessed(Array.from({ length: turns }, (_, i) => prose(seed + i, (6000 / turns) >> 0)));
-      // The cut can change only the word that it falls in.
-      expect(guess!.tokens.subarray(0, COUNT - 16)).toEqual(tokens.subarray(0, COUNT - 16));
-      expect(guess!.tokens).toHaveLength(COUNT);
+      expect(guess!.tokens).toEqual(tokens.subarray(0, COUNT));
       expect(Math.abs(guess!.likelyTotal / tokens.length - 1)).toBeLessThan(0.1);
     }),
     { seed: 1, numRuns: 30 },
   );
 });
 
-test("a dense start does not leave the guess short", () => {
-  const { guess, tokens } = guessed(["缓".repeat(200) + prose("sparse", 9000)]);
-  expect(guess!.tokens.subarray(0, COUNT - 16)).toEqual(tokens.subarray(0, COUNT - 16));
+test("the places where the text is cut move no token, in any script", () => {
+  const bits = fc.constantFrom(
+    " ",
+    "  ",
+    "\n",
+    "\r\n",
+    "'s",
+    "'",
+    "the",
+    "e\u0301",
+    "42",
+    "缓",
+    "，",
+    "😀",
+    "𝔘",
+    ".",
+    "-",
+  );
+  fc.assert(
+    fc.property(fc.array(bits, { minLength: 3000, maxLength: 3000 }), (all) => {
+      const { guess, tokens } = guessed([all.join("")]);
+      expect(guess!.tokens).toEqual(tokens.subarray(0, COUNT));
+    }),
+    { seed: 1, numRuns: 50 },
+  );
 });
 
 test.each([0, 100, 2000])("a prompt of %i characters is too short for one", (characters) => {

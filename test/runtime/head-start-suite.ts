@@ -1,10 +1,20 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { Transformer } from "../../src/engine/transformer.js";
 import type { ResponseRequest, Runtime, RuntimeOptions } from "../../src/index.js";
 import { byteTokenizer } from "../../src/model/byte-tokenizer.js";
 import { holdNext, LEFT, watchSteps } from "../load/support.js";
 import { expectAgreement, withLogits } from "../support/hits.js";
-import { assistant, EXPLICIT, filler, markedPrefix, prefix, request, user } from "../support/prompts.js";
+import {
+  assistant,
+  DEVELOPER_OPENING,
+  EXPLICIT,
+  filler,
+  markedPrefix,
+  prefix,
+  request,
+  user,
+} from "../support/prompts.js";
 import { expectIdle, tinyRuntime } from "../support/runtime.js";
 
 const END = 4200;
@@ -34,9 +44,7 @@ function watch(isWhole = (text: string) => text.length > END - 100) {
 /** The answer of a miss while another slot is in use, which rules out a head start. */
 async function withNoHeadStart(runtime: Runtime, body: ResponseRequest) {
   await using _other = await runtime.parts.engine.begin(1);
-  const response = await withLogits(runtime, { ...body, prompt_cache_key: "reference" });
-  await nextTurn(); // the step loop stops a turn after its last step
-  return response;
+  return await withLogits(runtime, { ...body, prompt_cache_key: "reference" });
 }
 
 async function expectNoKv({ parts, materials }: Runtime) {
@@ -74,7 +82,6 @@ export function headStartSuite(where: RuntimeOptions) {
     const body = request(turns, EXPLICIT);
     const reference = await withNoHeadStart(runtime, body);
     for (let round = 0; round < 2; round++) {
-      await nextTurn();
       const seen = watch((text) => text.startsWith("turn 39"));
       expectAgreement(runtime, (await withLogits(runtime, body)).logits, reference.logits);
       expect([seen.chunksBefore, seen.pasts()]).toEqual([1, [0, CHUNK, 2 * CHUNK]]);
@@ -86,7 +93,9 @@ export function headStartSuite(where: RuntimeOptions) {
     const runtime = await start();
     const reference = await withNoHeadStart(runtime, ask());
     const seen = watch();
-    tokenizeWith((text) => encode(text).map((token, at) => (at === 1992 && text.length < END - 100 ? 0 : token)));
+    let position = DEVELOPER_OPENING;
+    const isPiece = (text: string) => text.length > 100 && text.length < END - 100;
+    tokenizeWith((text) => encode(text).map((token) => (isPiece(text) && position++ === 2000 ? 0 : token)));
     const { logits } = await withLogits(runtime, ask());
     expect(seen.pasts()).toEqual([0, 2000, 2000 + CHUNK]);
     expectAgreement(runtime, logits, reference.logits);
@@ -108,7 +117,6 @@ export function headStartSuite(where: RuntimeOptions) {
     const runtime = await start();
     const reference = await withLogits(runtime, ask());
     runtime["door"]["options"].renderer["chain"]["memo"].clear();
-    await nextTurn();
     const seen = watch();
     const { logits, warmkv } = await withLogits(runtime, ask());
     expect([warmkv.reused_tokens, seen.pasts()]).toEqual([END, [0, END]]);
@@ -119,7 +127,6 @@ export function headStartSuite(where: RuntimeOptions) {
     const runtime = await start();
     const ending = (words: string) => request([user(filler(END) + words)], { model: "automatic" });
     await runtime.responses.create(ending("One."));
-    await nextTurn();
     const seen = watch();
     const { warmkv } = await runtime.responses.create(ending("Another."));
     expect(warmkv.reused_tokens).toBeGreaterThan(END - 16);
@@ -161,6 +168,16 @@ export function headStartSuite(where: RuntimeOptions) {
     const answers = await Promise.all(["A?", "B?", "C?"].map((question) => runtime.responses.create(ask(question))));
     expect(answers.map(({ warmkv }) => warmkv.reused_tokens)).toEqual([0, END, END]);
     expect(seen.pasts()).toEqual([0, CHUNK, 2 * CHUNK, END, END]);
+  });
+
+  test("if the first chunk fails, so does the request", async () => {
+    const runtime = await start();
+    const failure = new Error("the device failed");
+    const failLater = () => nextTurn().then(() => Promise.reject(failure));
+    const failing = vi.spyOn(Transformer.prototype, "run").mockImplementationOnce(failLater);
+    onTestFinished(() => failing.mockRestore());
+    await expect(runtime.responses.create(ask())).rejects.toBe(failure);
+    expect((await runtime.stats()).entries).toBe(0);
   });
 
   test("closing wipes a head start before the memory is freed", async () => {
