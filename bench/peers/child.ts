@@ -3,7 +3,7 @@ import { WarmkvError } from "../../dist/errors.js";
 
 const KEPT_CHARACTERS = 2000;
 
-const ENVIRONMENT = {
+export const ENVIRONMENT = {
   HF_HUB_DISABLE_TELEMETRY: "1",
   ORT_DISABLE_TELEMETRY: "1",
   // PyTorch's threads would otherwise spin for 200 ms after their work, into the next contender's turn.

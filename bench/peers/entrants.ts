@@ -28,7 +28,7 @@ export async function enterPeers(
   let llama_bench: Trial[] = [];
   const left_out: string[] = [];
   for (const peer of peers) {
-    const obstacle = await obstacleTo(peer, field);
+    const obstacle = obstacleTo(peer, field);
     say(obstacle ? `Leaving out ${peer}` : `Starting ${peer}`);
     if (obstacle) left_out.push(`${peer} is left out: ${obstacle}.`);
     else if (peer === "pytorch") contenders.push(await pytorch(field));
@@ -44,13 +44,10 @@ export async function enterPeers(
   return { llama_bench, left_out };
 }
 
-async function obstacleTo(
-  peer: (typeof PEERS)[number],
-  { model, device, precision }: Field,
-): Promise<string | undefined> {
+function obstacleTo(peer: (typeof PEERS)[number], field: Field): string | undefined {
+  const { device, precision, checkpoint, tokenizerFolder } = field;
   if (peer !== "llama.cpp" && precision === "int8") return "int8 is compared with llama.cpp's Q8_0 alone";
   if (peer !== "transformers.js") return undefined;
   if (device === "cuda") return "it is run on the CPU only";
-  const onnx = model.synthetic ? undefined : await (await locate(model.name)).find("onnx/model.onnx");
-  return onnx ? undefined : `no onnx/model.onnx was found for ${model.name}`;
+  return checkpoint === tokenizerFolder ? undefined : "its export needs a model with a tokenizer of its own";
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Child } from "./child.js";
 import type { Contender, Field } from "./contender.js";
-import { installPython, installTransformersJs } from "./install.js";
+import { ensureOnnx, installPython, installTransformersJs } from "./install.js";
 
 export async function pytorch(field: Field): Promise<Contender> {
   const { checkpoint, tokenizerFolder, device, precision, threads } = field;
@@ -12,14 +12,9 @@ export async function pytorch(field: Field): Promise<Contender> {
   return converse("PyTorch transformers", new Child(await installPython(field), args));
 }
 
-/** It reads the publisher's export, onnx/model.onnx in the checkpoint. */
-export async function transformersJs({ checkpoint, threads }: Field): Promise<Contender> {
-  const args = [
-    join(import.meta.dirname, "transformers-js-peer.js"),
-    await installTransformersJs(),
-    checkpoint,
-    threads,
-  ];
+export async function transformersJs(field: Field): Promise<Contender> {
+  const script = join(import.meta.dirname, "transformers-js-peer.js");
+  const args = [script, await installTransformersJs(), field.checkpoint, await ensureOnnx(field), field.threads];
   return converse("Transformers.js", new Child(process.execPath, args));
 }
 

@@ -4,7 +4,8 @@ import spawn from "nano-spawn";
 import which from "which";
 import { WarmkvError } from "../../dist/errors.js";
 import { cacheFolder } from "../../dist/setup/folders.js";
-import { makeOnce } from "../../dist/setup/make-once.js";
+import { makeFolderOnce, makeOnce } from "../../dist/setup/make-once.js";
+import { ENVIRONMENT } from "./child.js";
 import { say, type Field } from "./contender.js";
 
 export const FOLDER = join(cacheFolder(), "peers");
@@ -44,6 +45,23 @@ export async function installTransformersJs(): Promise<string> {
     say(`Installing @huggingface/transformers from npm into ${folder}`);
     await spawn("npm", ["install", "--prefix", folder, "--ignore-scripts", "@huggingface/transformers@4"]);
     await mkdir(`${folder}.done`);
+  });
+  return folder;
+}
+
+/** PyTorch comes first, or the builder's own imports would load an older C++ library than it needs. */
+const RUN_BUILDER = "import torch, runpy; runpy.run_module('onnxruntime_genai.models.builder', run_name='__main__')";
+
+/** The folder of the checkpoint as ONNX Runtime's model builder exports it, with logits for the last token alone. */
+export async function ensureOnnx(field: Field): Promise<string> {
+  const folder = join(FOLDER, `${field.model.fingerprint.slice(0, 16)}-onnx`);
+  await makeFolderOnce(folder, async (draft) => {
+    const python = await installPython(field);
+    say(`Installing onnxruntime-genai from PyPI, and writing ${folder}`);
+    await spawn(python, ["-m", "pip", "install", "onnxruntime-genai", "onnx", "onnx-ir"]);
+    const places = ["--input", field.checkpoint, "--output", draft, "--cache_dir", join(draft, "scratch")];
+    const options = ["-p", "fp32", "-e", "cpu", "--extra_options", "hf_token=false", "prune_lm_head=true"];
+    await spawn(python, ["-c", RUN_BUILDER, ...places, ...options], { env: ENVIRONMENT });
   });
   return folder;
 }

@@ -2,25 +2,39 @@
 import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 
-/** The export gives logits for every token, so a whole long prefix at once would take gigabytes. */
+/** The fastest of 256, 512 and all at once. */
 const CHUNK = 512;
 
-const [installed, checkpoint, threads] = process.argv.slice(2);
-const { AutoModelForCausalLM, AutoTokenizer, DynamicCache, Tensor, env, ones } = createRequire(`${installed}/`)(
-  "@huggingface/transformers",
-);
+const [installed, checkpoint, exported, threads] = process.argv.slice(2);
+const { AutoConfig, AutoModelForCausalLM, AutoTokenizer, DynamicCache, Tensor, env, ones } = createRequire(
+  `${installed}/`,
+)("@huggingface/transformers");
 env.allowRemoteModels = false;
 const tokenizer = await AutoTokenizer.from_pretrained(checkpoint);
+const config = await AutoConfig.from_pretrained(checkpoint);
 const session_options = { intraOpNumThreads: Number(threads), extra: { session: { force_spinning_stop: "1" } } };
-const model = await AutoModelForCausalLM.from_pretrained(checkpoint, { dtype: "fp32", session_options });
+const model = await AutoModelForCausalLM.from_pretrained(exported, {
+  config,
+  subfolder: "",
+  dtype: "fp32",
+  session_options,
+});
 const caches = new Map();
 
+/** The export leaves the size of a head open, so the library cannot make this itself. */
+function emptyCache() {
+  const headSize = config.head_dim ?? config.hidden_size / config.num_attention_heads;
+  const empty = new Tensor("float32", new Float32Array(), [1, config.num_key_value_heads, 0, headSize]);
+  const names = model.sessions.model.inputNames.filter((name) => name.startsWith("past_key_values"));
+  return new DynamicCache(Object.fromEntries(names.map((name) => [name, empty])));
+}
+
 /** Gives a new cache, and leaves the old one as it was. */
-async function feed(tokens, cache = new DynamicCache()) {
+async function feed(tokens, cache = emptyCache()) {
   const outputs = await model.forward({
     input_ids: new Tensor("int64", BigInt64Array.from(tokens, BigInt), [1, tokens.length]),
     attention_mask: ones([1, cache.get_seq_length() + tokens.length]),
-    past_key_values: cache.get_seq_length() > 0 ? cache : null,
+    past_key_values: cache,
   });
   const present = Object.entries(outputs).filter(([name]) => name.startsWith("present"));
   const logits = outputs.logits.data.subarray(-outputs.logits.dims.at(-1));
@@ -52,5 +66,5 @@ async function reply({ prefix, suffix, outputTokens }) {
   return { text: tokenizer.decode(answer), promptTokens, reusedTokens, outputTokens: answer.length, ...times };
 }
 
-console.log(`@huggingface/transformers ${env.version}, onnx/model.onnx, a kept cache`);
+console.log(`@huggingface/transformers ${env.version}, an export by onnxruntime-genai, a kept cache`);
 for await (const line of createInterface(process.stdin)) console.log(JSON.stringify(await reply(JSON.parse(line))));
