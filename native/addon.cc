@@ -7,7 +7,7 @@
 
 #include "arguments.h"
 #include "cpu.h"
-#include "cpu_attention.h"
+#include "cpu_kernels.h"
 #include "device_thread.h"
 
 namespace {
@@ -42,7 +42,7 @@ Work noResult(Action action) {
 Work useCpu(Device* device, Call call) {
   return [device, threads = from::integer(call[0])] {
     device->processor = std::make_unique<Cpu>(device->threads = threads);
-    return canAttendOnCpu();
+    return widestVectors() != Vectors::none;
   };
 }
 

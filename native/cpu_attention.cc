@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <numbers>
@@ -39,7 +38,7 @@ struct Kernel {
   for (size_t at = 0; at < floats; at += 16) __builtin_prefetch(from + at, 0, 2);
 }
 
-#if defined(__x86_64__) && !defined(__clang__)
+#ifdef HAS_CPU_KERNELS
 #pragma GCC push_options
 #pragma GCC target("avx2,fma")
 namespace avx2 {
@@ -53,12 +52,7 @@ constexpr size_t LANES = 16, BLOCK = 8;
 }  // namespace avx512
 #pragma GCC pop_options
 
-const Kernel* bestKernel() {
-  // The variable lets the tests run the narrower kernel on a processor that has both.
-  static const bool mayUseAvx512 = !getenv("WARMKV_NO_AVX512");
-  if (mayUseAvx512 && __builtin_cpu_supports("avx512dq")) return &avx512::KERNEL;
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &avx2::KERNEL : nullptr;
-}
+const Kernel* bestKernel() { return widestVectors() == Vectors::avx512 ? &avx512::KERNEL : &avx2::KERNEL; }
 #else
 const Kernel* bestKernel() { return nullptr; }
 #endif
@@ -90,11 +84,7 @@ void join(float* out, const float* partials, size_t runs, size_t step, size_t di
     for (size_t d = 0; d < dim; d++) out[d] += partials[d] * weight;
   }
 }
-
-size_t divideUp(size_t a, size_t b) { return (a + b - 1) / b; }
 }  // namespace
-
-bool canAttendOnCpu() { return bestKernel(); }
 
 void attendOnCpu(const Attention& a, size_t rows, unsigned threads, const ParallelFor& parallelFor) {
   const Kernel& kernel = *bestKernel();

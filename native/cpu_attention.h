@@ -1,6 +1,5 @@
 #pragma once
-#include <cstdint>
-#include <functional>
+#include "cpu_kernels.h"
 
 // One layer's attention in fp32: `width` new tokens for each of `batch` sequences. The fields are the arguments
 // of a Launch node, in order, and mean what they do for kernels/fused.cu's append.
@@ -12,12 +11,6 @@ struct Attention {
   float *keys, *values;  // [batch][kvHeads][capacity][headDim]
   uint64_t heads, epsilonBits, batch, kvHeads, capacity, headDim;
 };
-
-using Task = std::function<void(size_t index)>;
-using ParallelFor = std::function<void(size_t count, const Task& task)>;
-
-// It is built for AVX2 and AVX-512. Other processors use ONNX Runtime's attention.
-bool canAttendOnCpu();
 
 // Appends the new keys and values to the cache, then attends to all of it.
 void attendOnCpu(const Attention& attention, size_t rows, unsigned threads, const ParallelFor& parallelFor);

@@ -3,9 +3,18 @@
 #include <cstring>
 
 #include "cpu_attention.h"
+#include "cpu_product.h"
 
 namespace {
 constexpr unsigned THREADS_PER_ROW = 128;
+
+template <class Fields>
+Fields fieldsFrom(const std::vector<uint64_t>& arguments) {
+  Fields fields;
+  if (arguments.size() * sizeof arguments[0] != sizeof fields) throw std::runtime_error("these are another kernel's arguments");
+  memcpy(&fields, arguments.data(), sizeof fields);
+  return fields;
+}
 
 // One Launch node. Its kernel takes the output, the inputs, the node's `args`, then the shape of the last input.
 class LaunchNode {
@@ -26,19 +35,18 @@ class LaunchNode {
     for (size_t i = 0; i < inputs; i++) arguments.push_back(addressOf(input(i)));
     for (auto& numbers : {constants, shapeOf(input(inputs - 1))}) arguments.insert(arguments.end(), numbers.begin(), numbers.end());
     if (owner.gpu) owner.gpu->launch(kernel, outputShape[0], THREADS_PER_ROW, arguments);
-    else attend(context, outputShape[0], arguments);
+    else runOnCpu(context, outputShape[0], arguments);
   }
 
  private:
-  // The CPU's one kernel, on ONNX Runtime's own threads.
-  void attend(void* context, size_t rows, const std::vector<uint64_t>& arguments) const {
-    Attention attention;
-    if (arguments.size() * sizeof arguments[0] != sizeof attention) throw std::runtime_error("these are not attention's arguments");
-    memcpy(&attention, arguments.data(), sizeof attention);
-    attendOnCpu(attention, rows, owner.threads, [&](size_t count, const Task& task) {
+  // On ONNX Runtime's own threads.
+  void runOnCpu(void* context, size_t rows, const std::vector<uint64_t>& arguments) const {
+    const ParallelFor parallelFor = [&](size_t count, const Task& task) {
       void (*call)(const Task*, size_t) = [](const Task* task, size_t index) { (*task)(index); };
       library.call(ort::KernelContext_ParallelFor, context, call, count, size_t(0), &task);
-    });
+    };
+    if (strcmp(kernel, "attend") == 0) attendOnCpu(fieldsFrom<Attention>(arguments), rows, owner.threads, parallelFor);
+    else multiplyOnCpu(fieldsFrom<Product>(arguments), rows, parallelFor);
   }
 
   uint64_t addressOf(void* tensor) const { return library.get<uint64_t>(ort::GetTensorMutableData, tensor); }

@@ -3,7 +3,7 @@
 #include "ort_library.h"
 
 // The custom operator warmkv:Launch, which runs one of our own kernels: those of fused.cu on a GPU, where CUDA graphs
-// capture it like any other operator, and cpu_attention.cc on a CPU.
+// capture it like any other operator, and cpu_attention.cc and cpu_product.cc on a CPU.
 struct LaunchOperator : ort::Operator {
   // `gpu` is null on a CPU.
   LaunchOperator(const OrtLibrary& library, Gpu* gpu, unsigned threads);

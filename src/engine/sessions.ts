@@ -1,7 +1,12 @@
 import type { Device, Session, Tensor } from "../device/device.js";
+import { bytesOfTensor } from "../device/layout.js";
+import type { WeightInput } from "../model/graph-weights.js";
 import { buildGraph, canFuseAppend, canFuseAttention } from "../model/graph.js";
 import type { Model } from "../model/model.js";
 import type { Precision } from "../model/precision.js";
+
+/** What CUDA gives an allocation of its own, and what cuBLAS is fastest with. */
+const ALIGNMENT = 256;
 
 export interface LoadedSession {
   session: Session;
@@ -26,19 +31,13 @@ export async function loadSessions(
     precision,
     positions,
     fusedAttention,
+    panelProducts: device.attention === "fused" && precision === "fp32",
     basicAttention: device.attention === "basic",
   };
   const graph = buildGraph(model, options);
   const { externalFolder } = graph;
 
-  // On CUDA the weights are inputs, so that both sessions use one copy.
-  const weights: Tensor[] = [];
-  for (const { name, shape, read } of graph.weights) {
-    const data = await read();
-    const memory = await device.allocate(data.byteLength, "device");
-    await device.write({ memory, offset: 0, data });
-    weights.push({ name, type: precision, shape, memory, offset: 0 });
-  }
+  const weights = await upload(device, graph.weights);
   const narrow = {
     session: await device.createSession({ graph: graph.bytes, externalFolder, suits: "narrow" }),
     constants: weights,
@@ -52,4 +51,21 @@ export async function loadSessions(
   const session = await device.createSession({ graph: bytes, externalFolder, suits: "wide" });
   const noKv = { ...weights[0], name: "no_kv", shape: [1, 0, model.config.kvHeads * model.config.headDim] };
   return { narrow, wide: { ...narrow, session, constants: fusedAppend ? [...weights, noKv] : weights } };
+}
+
+/** One allocation for all, which lets a CPU use huge pages. On CUDA both sessions bind this one copy. */
+async function upload(device: Device, weights: WeightInput[]): Promise<Tensor[]> {
+  if (weights.length === 0) return [];
+  const roomFor = (weight: WeightInput): number => Math.ceil(bytesOfTensor(weight) / ALIGNMENT) * ALIGNMENT;
+  const bytes = weights.reduce((sum, weight) => sum + roomFor(weight), 0);
+  const memory = await device.allocate(bytes, "device");
+  const tensors: Tensor[] = [];
+  let offset = 0;
+  for (const weight of weights) {
+    const { name, type, shape, read } = weight;
+    await device.write({ memory, offset, data: await read() });
+    tensors.push({ name, type, shape, memory, offset });
+    offset += roomFor(weight);
+  }
+  return tensors;
 }

@@ -1,4 +1,5 @@
 import { Int8Products } from "./graph-int8.js";
+import { fitsPanels, PanelProducts } from "./graph-panels.js";
 import { weightsAsInputs, weightsInPlace, type GraphWeights } from "./graph-weights.js";
 import type { Model } from "./model.js";
 import { OnnxWriter, type Value } from "./onnx-writer.js";
@@ -15,12 +16,15 @@ export interface GraphOptions {
   basicAttention?: boolean;
   /** On the CPU, warmkv's own attention kernel, where `canFuseAttention`. The graph then has no `present` outputs. */
   fusedAttention?: boolean;
+  /** On the CPU in fp32, warmkv's own product for the matrices that are stored in bf16. */
+  panelProducts?: boolean;
 }
 
 /** The parts of a transformer that treat each token alone. Each takes and gives [rows, features]. */
 export class Layers {
   readonly onnx = new OnnxWriter();
   readonly weights: GraphWeights;
+  readonly panels = new PanelProducts(this.onnx);
   private readonly int8 = new Int8Products(this.onnx);
 
   constructor(
@@ -37,6 +41,11 @@ export class Layers {
     const bias = this.model.weights.tensors.has(`${names[0]}.bias`) ? [stack("bias")] : [];
     const quantized = names.flatMap((name) => this.model.weights.quantized?.get(`${name}.weight`) ?? []);
     if (quantized.length > 0) return this.int8.multiply(x, quantized, ...bias);
+    const matrices = names.map((name) => this.model.weights.tensors.get(`${name}.weight`)!);
+    if (this.options.panelProducts && matrices.every(fitsPanels)) {
+      const product = this.panels.multiply(x, matrices);
+      return bias.length > 0 ? this.onnx.node("Add", [product, ...bias]) : product;
+    }
     // Checkpoints store [outputs, inputs], which transB reads as it is.
     return this.onnx.node("Gemm", [x, stack("weight"), ...bias], { transB: 1 });
   }

@@ -1,5 +1,6 @@
 // The two ways in which a checkpoint's weights reach a graph.
 import { dirname, relative, sep } from "node:path";
+import type { ElementType } from "../element-types.js";
 import type { OnnxWriter, Value } from "./onnx-writer.js";
 import { convertValues, type Precision } from "./precision.js";
 import { readRange } from "./safetensors.js";
@@ -8,8 +9,8 @@ import type { Weights } from "./weights.js";
 /** A graph input that the caller fills once and binds to every run. */
 export interface WeightInput {
   name: string;
+  type: ElementType;
   shape: number[];
-  /** The bytes in the graph's precision. */
   read(): Promise<Uint8Array>;
 }
 
@@ -55,7 +56,7 @@ export function weightsAsInputs(onnx: OnnxWriter, weights: Weights, precision: P
       Buffer.concat(
         await Promise.all(parts.map(async (part) => convertValues(await readRange(part), part.precision, precision))),
       );
-    inputs.push({ name, shape, read });
+    inputs.push({ name, type: precision, shape, read });
     return onnx.input(name, precision, shape);
   };
   return { inputs, stack, lookUp: (name, rows) => onnx.node("Gather", [stack(name), rows]) };

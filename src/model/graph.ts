@@ -24,7 +24,7 @@ export interface Graph {
   bytes: Uint8Array;
   /** For the session's `session.model_external_initializers_file_folder_path`. */
   externalFolder: string;
-  /** Further inputs to bind on CUDA, the same for every graph of one model and precision. None on the CPU. */
+  /** Further inputs to bind. On CUDA they are the same for every graph of one model and precision. */
   weights: WeightInput[];
 }
 
@@ -57,5 +57,9 @@ export function buildGraph(model: Model, options: GraphOptions): Graph {
   const logits = onnx.output("logits", "fp32", ["batch", config.vocab]);
   onnx.node("Cast", [x], { to: ELEMENT_TYPES.fp32.code }, [logits]);
   onnx.node("ArgMax", [logits], { axis: 1, keepdims: 0 }, [onnx.output("next", "int64", ["batch"])]);
-  return { bytes: onnx.encode(), externalFolder: folderOf(model.weights), weights: weights.inputs };
+  return {
+    bytes: onnx.encode(),
+    externalFolder: folderOf(model.weights),
+    weights: [...weights.inputs, ...layers.panels.inputs],
+  };
 }
