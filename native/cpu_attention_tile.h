@@ -14,17 +14,16 @@ inline Floats powerOfTwo(Floats x) {
 }
 
 // out[i] = out[i] * keep + the sum over j of a[i * rowStep + j * step] * b[j], for ROWS values of i.
-// With no `keep`, what was in `out` is ignored.
+// With no `keep`, what was in `out` is ignored. As many floats as it reads of `a` are fetched from `next` on.
 template <int ROWS, int VECTORS>
 inline void multiply(Floats (*out)[VECTORS], const Floats* keep, const float* a, size_t rowStep, size_t step,
-                     const Floats (*b)[VECTORS], size_t length) {
+                     const Floats (*b)[VECTORS], size_t length, const float* next) {
   Floats sums[ROWS * VECTORS] = {};
   for (size_t j = 0; j < length; j++, a += step) {
-#pragma GCC unroll 32
-    for (int at = 0; at < ROWS * VECTORS; at++) sums[at] += a[at / VECTORS * rowStep] * b[j][at % VECTORS];
+    prefetch(next + j * ROWS, ROWS);
+    UNROLLED for (int at = 0; at < ROWS * VECTORS; at++) sums[at] += a[at / VECTORS * rowStep] * b[j][at % VECTORS];
   }
-#pragma GCC unroll 32
-  for (int at = 0; at < ROWS * VECTORS; at++) {
+  UNROLLED for (int at = 0; at < ROWS * VECTORS; at++) {
     Floats& result = out[at / VECTORS][at % VECTORS];
     result = keep ? result * keep[at % VECTORS] + sums[at] : sums[at];
   }
@@ -50,11 +49,8 @@ void attendMany(const Tile& tile) {
     const size_t count = std::min(KEYS_AT_ONCE, tile.endKey - first);
     const float *keys = tile.keys + first * dim, *values = tile.values + first * dim;
     size_t key = 0;
-    for (; key + BLOCK <= count; key += BLOCK) {
-      prefetch(values + key * dim, BLOCK * dim);
-      multiply<BLOCK>(scores + key, nullptr, keys + key * dim, dim, 1, queries, dim);
-    }
-    for (; key < count; key++) multiply<1>(scores + key, nullptr, keys + key * dim, dim, 1, queries, dim);
+    for (; key + BLOCK <= count; key += BLOCK) multiply<BLOCK>(scores + key, nullptr, keys + key * dim, dim, 1, queries, dim, values + key * dim);
+    for (; key < count; key++) multiply<1>(scores + key, nullptr, keys + key * dim, dim, 1, queries, dim, values + key * dim);
 
     for (int v = 0; v < VECTORS; v++) {
       Floats top = highest[v], added = {};
@@ -67,10 +63,7 @@ void attendMany(const Tile& tile) {
       total[v] = total[v] * keep[v] + added;
       highest[v] = top;
     }
-    for (size_t d = 0; d < dim; d += BLOCK) {
-      prefetch(keys + KEYS_AT_ONCE * (dim + d), KEYS_AT_ONCE * BLOCK);
-      multiply<BLOCK>(sums + d, keep, values + d, 1, dim, scores, count);
-    }
+    for (size_t d = 0; d < dim; d += BLOCK) multiply<BLOCK>(sums + d, keep, values + d, 1, dim, scores, count, keys + KEYS_AT_ONCE * (dim + d));
   }
 
   for (size_t lane = 0; lane < tile.count; lane++) {
@@ -89,8 +82,7 @@ inline Floats load(const float* from) {
 
 inline Ints laneNumbers() {
   Ints numbers = {};
-#pragma GCC unroll 16
-  for (size_t lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+  UNROLLED for (size_t lane = 0; lane < LANES; lane++) numbers[lane] = lane;
   return numbers;
 }
 
@@ -98,15 +90,12 @@ inline Ints laneNumbers() {
 inline Floats scoresOf(const float* query, const float* keys, size_t count, size_t dim) {
   Floats sums[LANES] = {};
   for (size_t d = 0; d < dim; d += LANES) {
-#pragma GCC unroll 16
-    for (size_t key = 0; key < LANES; key++) sums[key] += load(query + d) * load(keys + std::min(key, count - 1) * dim + d);
+    UNROLLED for (size_t key = 0; key < LANES; key++) sums[key] += load(query + d) * load(keys + std::min(key, count - 1) * dim + d);
   }
   // Adding neighbours, again and again, leaves the total of each vector in a lane of its own.
   const Ints even = 2 * laneNumbers();
-#pragma GCC unroll 4
-  for (size_t left = LANES / 2; left > 0; left /= 2) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < left; i++)
+  UNROLLED for (size_t left = LANES / 2; left > 0; left /= 2) {
+    UNROLLED for (size_t i = 0; i < left; i++)
       sums[i] = __builtin_shuffle(sums[2 * i], sums[2 * i + 1], even) + __builtin_shuffle(sums[2 * i], sums[2 * i + 1], even + 1);
   }
   return sums[0];

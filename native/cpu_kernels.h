@@ -9,6 +9,9 @@
 #define HAS_CPU_KERNELS
 #endif
 
+// Only then does an array of vectors stay in the registers.
+#define UNROLLED _Pragma("GCC unroll 32")
+
 using Task = std::function<void(size_t index)>;
 using ParallelFor = std::function<void(size_t count, const Task& task)>;
 

@@ -9,4 +9,4 @@ struct Product {
   uint64_t outputs, panels, pairs, panelWidth;
 };
 
-void multiplyOnCpu(const Product& product, size_t rows, const ParallelFor& parallelFor);
+void multiplyOnCpu(const Product& product, size_t rows, unsigned threads, const ParallelFor& parallelFor);

@@ -46,7 +46,7 @@ class LaunchNode {
       library.call(ort::KernelContext_ParallelFor, context, call, count, size_t(0), &task);
     };
     if (strcmp(kernel, "attend") == 0) attendOnCpu(fieldsFrom<Attention>(arguments), rows, owner.threads, parallelFor);
-    else multiplyOnCpu(fieldsFrom<Product>(arguments), rows, parallelFor);
+    else multiplyOnCpu(fieldsFrom<Product>(arguments), rows, owner.threads, parallelFor);
   }
 
   uint64_t addressOf(void* tensor) const { return library.get<uint64_t>(ort::GetTensorMutableData, tensor); }

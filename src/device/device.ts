@@ -5,7 +5,8 @@ export type BackendName = "addon" | "plain";
 
 /**
  * The best attention at hand. `basic` is ONNX Runtime's on the CPU and for CUDA 12, which has no q/k norm and needs
- * new keys and values; `extended` is its own for CUDA 13; `fused` is native/cpu_attention.cc.
+ * new keys and values; `extended` is its own for CUDA 13; `fused` is native/cpu_attention.cc, and
+ * comes with native/cpu_product.cc.
  */
 export type AttentionKind = "basic" | "extended" | "fused";
 

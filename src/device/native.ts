@@ -22,7 +22,7 @@ export type Settings = Record<string, string>;
 
 /** All of native/addon.cc. Each call is queued for the device's own thread. It checks no address. */
 export interface NativeDevice {
-  /** This or `useGpu` comes first. Gives 1 if our own attention kernel runs on this processor. */
+  /** This or `useGpu` comes first. Gives 1 if our own kernels run on this processor. */
   useCpu(threads: number): Promise<number>;
   /** Opens `preload` in order, then the driver and NVRTC. Gives the card's compute capability. */
   useGpu(driver: string, nvrtc: string, preload: string[]): Promise<number>;

@@ -7,8 +7,8 @@ import { loadModel } from "../../src/model/load.js";
 import { CHECKPOINTS, fixture } from "../model/fixtures.js";
 import { BACKENDS } from "../support/engine.js";
 
-/** Our CPU attention against ONNX Runtime's, which the plain backend uses. */
-export function attentionSuite() {
+/** Our CPU attention and matrix products against ONNX Runtime's, which the plain backend uses. */
+export function kernelSuite() {
   test.runIf(BACKENDS.length > 1).for(["tiny", ...CHECKPOINTS])("on %s, for any chunks and threads", async (name) => {
     const model = await loadModel(name === "tiny" ? "synthetic:tiny" : fixture(name));
     const context = Math.min(model.config.context, 1200);

@@ -1,3 +1,0 @@
-import { attentionSuite } from "./attention-suite.js";
-
-attentionSuite();
