@@ -1,4 +1,4 @@
-// Ordinary memory, and the cipher by Node's own OpenSSL: straight between slot and extent, on all cores.
+// Ordinary memory, and the cipher by Node's own OpenSSL or cpu_open.cc: straight between slot and extent, on all cores.
 #include "cpu.h"
 
 #include <openssl/evp.h>
@@ -13,8 +13,9 @@
 #include <stdexcept>
 #include <vector>
 
+#include "cpu_open.h"
+
 namespace {
-constexpr size_t MESSAGE_BYTES = 65536, TAG_BYTES = 16;
 // From here up, memory comes straight from the system, so that releasing it really gives it back.
 constexpr size_t MAPPED_BYTES = 128 << 10;
 // Starting a thread costs about as much as this much work.
@@ -46,6 +47,15 @@ class Cipher {
     const size_t total = slot.tensors * slot.heads * extent.tokens * slot.rowBytes;
     const size_t begin = message * MESSAGE_BYTES, end = std::min(total, begin + MESSAGE_BYTES);
     uint8_t* tag = extent.sealed + total + message * TAG_BYTES;
+    const bool isUsual = !sealing && end - begin == MESSAGE_BYTES && slot.rowBytes % LINE_BYTES == 0 && canOpenInOnePass();
+    const bool sound = isUsual ? inOnePass(extent, message, begin, tag) : byOpenSsl(extent, message, begin, end, tag);
+    // The plaintext went out before the tag was known, so take it back.
+    if (!sound) eachRun(extent, begin, end, [](uint8_t* plain, uint8_t*, int bytes) { memset(plain, 0, bytes); });
+    return sound;
+  }
+
+ private:
+  bool byOpenSsl(const Extent& extent, uint32_t message, size_t begin, size_t end, uint8_t* tag) {
     const uint32_t nonce[3] = {message, 0, 0};
     int written;
 
@@ -56,12 +66,17 @@ class Cipher {
     if (!sealing) require(EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_SET_TAG, TAG_BYTES, tag));
     const bool sound = EVP_CipherFinal_ex(context.get(), tag, &written) > 0;
     if (sealing) require(sound && EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, TAG_BYTES, tag));
-    // The plaintext went out before the tag was known, so take it back.
-    if (!sound) eachRun(extent, begin, end, [](uint8_t* plain, uint8_t*, int bytes) { memset(plain, 0, bytes); });
     return sound;
   }
 
- private:
+  bool inOnePass(const Extent& extent, uint32_t message, size_t begin, const uint8_t* tag) const {
+    uint8_t *lines[LINES], **next = lines;
+    eachRun(extent, begin, begin + MESSAGE_BYTES, [&](uint8_t* plain, uint8_t*, int bytes) {
+      for (int at = 0; at < bytes; at += LINE_BYTES) *next++ = plain + at;
+    });
+    return openInOnePass(extent.key, message, extent.sealed + begin, tag, lines);
+  }
+
   static void require(bool succeeded) {
     if (!succeeded) throw std::runtime_error("OpenSSL could not run ChaCha20-Poly1305");
   }

@@ -2,6 +2,7 @@ import { createCipheriv, createHash, randomBytes } from "node:crypto";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import type { Device, KvSlot, Memory, Place, SealedRange } from "../../src/device/device.js";
+import { PRIME, withPolySum } from "./poly-sum.js";
 
 const MESSAGE = 65_536;
 
@@ -110,6 +111,34 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
     expect(await device.open(slot, ranges)).toBe(2);
     expect(Buffer.concat(rowsOf(await bytesOf(slot.memory), 14, 9)).some(Boolean)).toBe(false);
     expect(await device.open(slot, ranges.slice(0, 2))).toBe(2);
+  });
+
+  const WHOLE = { tensors: 2, heads: 2, rowBytes: 64 };
+  const TOKENS_A_MESSAGE = MESSAGE / 256;
+
+  test("so is any flipped bit of a message of the full length", async () => {
+    const { slot, ranges, rowsOf, tokens } = await sealedChain(WHOLE, [TOKENS_A_MESSAGE]);
+    const offsets = fc.oneof(fc.nat(MESSAGE - 1), fc.integer({ min: MESSAGE - 1, max: MESSAGE + 15 }));
+    await fc.assert(
+      fc.asyncProperty(offsets, async (offset) => {
+        await flip(ranges[0].sealed, offset);
+        expect(await device.open(slot, ranges)).toBe(0);
+        expect(Buffer.concat(rowsOf(await bytesOf(slot.memory), 0, tokens)).some(Boolean)).toBe(false);
+        await flip(ranges[0].sealed, offset);
+      }),
+      { seed: 1, numRuns: runs },
+    );
+    expect(await device.open(slot, ranges)).toBe(1);
+  });
+
+  test.for([0n, 4n, 5n, PRIME - 1n])("a message whose Poly1305 sum is %d opens", async (sum) => {
+    const { slot, ranges, rowsOf, tokens } = await sealedChain(WHOLE, [TOKENS_A_MESSAGE]);
+    const [{ key, sealed }] = ranges;
+    const ciphertext = withPolySum(key, sum);
+    const plain = sealedByNode(key, ciphertext).subarray(0, MESSAGE);
+    await device.write({ memory: sealed, offset: 0, data: sealedByNode(key, plain) });
+    expect(await device.open(slot, ranges)).toBe(1);
+    expect(Buffer.concat(rowsOf(await bytesOf(slot.memory), 0, tokens)).equals(plain)).toBe(true);
   });
 
   test("a range outside its slot, or in released memory, is refused", async () => {
