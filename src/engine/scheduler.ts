@@ -7,6 +7,8 @@ import type { Transformer } from "./transformer.js";
 
 export interface FeedOptions {
   wantsLogits: boolean;
+  /** Earlier logits to overwrite. New ones for every token would keep the garbage collector busy. */
+  spare?: Float32Array;
   /** Heeded between steps. */
   signal?: AbortSignal;
 }
@@ -146,5 +148,5 @@ function nextRow(feed: Feed, width: number): Row {
   feed.remaining = remaining.subarray(width);
   sequence.length += tokens.length;
   sequence.dirty = Math.max(sequence.dirty, past + width);
-  return { past, tokens, wantsLogits: feed.wantsLogits && feed.remaining.length === 0 };
+  return { past, tokens, wantsLogits: feed.wantsLogits && feed.remaining.length === 0, spare: feed.spare };
 }

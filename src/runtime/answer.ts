@@ -11,6 +11,7 @@ export class Answer {
   /** Set once there is nothing more to generate. */
   finish?: Outcome["finish"];
   private last = 0;
+  private spare?: Float32Array;
   private readonly sampler: Sampler;
 
   constructor(
@@ -25,7 +26,8 @@ export class Answer {
   /** For the step that predicts the next token. */
   get feedOptions(): FeedOptions {
     const { signal, onLogits } = this.options;
-    return { signal, wantsLogits: this.sampler.needsLogits || this.sink.masks || onLogits !== undefined };
+    const wantsLogits = this.sampler.needsLogits || this.sink.masks || onLogits !== undefined;
+    return { signal, wantsLogits, spare: this.spare };
   }
 
   async emit({ likeliest, logits }: Prediction): Promise<void> {
@@ -37,6 +39,7 @@ export class Answer {
     if (this.finish) return;
 
     this.last = logits ? this.sampler.pick(logits) : likeliest;
+    this.spare = logits;
     this.tokens++;
     if (this.sink.push(this.last) === "done") this.finish = "done";
     else if (this.tokens >= this.sink.limit) this.finish = "length";
