@@ -66,8 +66,11 @@ export async function ensureOnnx(field: Field): Promise<string> {
   return folder;
 }
 
-/** llama.cpp's nearest to each of our precisions. Its CUDA kernels are faster in fp16 than in bf16. */
-export const GGUF_TYPES = { fp32: "F32", bf16: "F16", int8: "Q8_0" };
+/**
+ * llama.cpp's nearest to each of our precisions. In fp32 warmkv reads a checkpoint's bf16 weights as they are, so
+ * llama.cpp may too, though it then rounds the activations. Its CUDA kernels are faster in fp16 than in bf16.
+ */
+export const GGUF_TYPES = { fp32: "BF16", bf16: "F16", int8: "Q8_0" };
 
 export async function ensureGguf(field: Field, llamaFolder: string): Promise<string> {
   const pathOf = (type: string): string => join(FOLDER, `${field.model.fingerprint.slice(0, 16)}-${type}.gguf`);
