@@ -86,8 +86,16 @@ inline Ints laneNumbers() {
   return numbers;
 }
 
+inline float highestOf(Floats values) {
+  UNROLLED for (int32_t apart = 1; apart < int32_t(LANES); apart *= 2) {
+    const Floats others = __builtin_shuffle(values, laneNumbers() ^ apart);
+    values = others > values ? others : values;
+  }
+  return values[0];
+}
+
 // A query's scores for the LANES keys from `keys` on, of which only `count` may be read.
-inline Floats scoresOf(const float* query, const float* keys, size_t count, size_t dim) {
+inline __attribute__((always_inline)) Floats scoresOf(const float* query, const float* keys, size_t count, size_t dim) {
   Floats sums[LANES] = {};
   for (size_t d = 0; d < dim; d += LANES) {
     UNROLLED for (size_t key = 0; key < LANES; key++) sums[key] += load(query + d) * load(keys + std::min(key, count - 1) * dim + d);
@@ -101,33 +109,43 @@ inline Floats scoresOf(const float* query, const float* keys, size_t count, size
   return sums[0];
 }
 
+// Takes `count` more keys into one query's partial result. Each lane of `totals` sums the weights of its own keys.
+inline __attribute__((always_inline)) void addKeys(float* sums, Floats& totals, const float* query, const float* keys,
+                                                   const float* values, int32_t count, size_t dim) {
+  float& highest = sums[dim];
+  const Floats scores = scoresOf(query, keys, count, dim);
+  const float top = std::max(highest, highestOf(scores)), keep = top == highest ? 1 : std::exp2(highest - top);
+  const Floats weights = laneNumbers() < count ? powerOfTwo(scores - top) : Floats{};
+  highest = top, totals = totals * keep + weights;
+  for (size_t d = 0; d < dim; d += LANES) {
+    Floats sum = load(sums + d) * keep;
+    UNROLLED for (int32_t key = 0; key < count; key++) sum += weights[key] * load(values + key * dim + d);
+    memcpy(sums + d, &sum, sizeof sum);
+  }
+}
+
 // For decoding there are too few queries to fill the lanes, so the lanes run along the keys and values instead.
 void attendFew(const Tile& tile) {
   const size_t dim = tile.headDim;
+  Floats totals[LANES / 2] = {};
   std::fill_n(tile.partials, tile.count * (dim + 2), 0.f);
   for (size_t q = 0; q < tile.count; q++) tile.partials[q * (dim + 2) + dim] = NO_SCORE;
 
+  const size_t share = LANES * dim / tile.count;
   for (size_t first = tile.firstKey; first < tile.endKey; first += LANES) {
     const float *keys = tile.keys + first * dim, *values = tile.values + first * dim;
     for (size_t q = 0; q < tile.count; q++) {
-      const size_t share = LANES * dim / tile.count, ahead = 2 * LANES * dim + q * share;
+      const size_t ahead = 2 * LANES * dim + q * share;
       prefetch(keys + ahead, share), prefetch(values + ahead, share);
-      const int32_t count = std::min<int32_t>({int32_t(LANES), int32_t(tile.endKey - first), tile.queries[q].position + 1 - int32_t(first)});
-      if (count <= 0) continue;
-
-      float *sums = tile.partials + q * (dim + 2), &highest = sums[dim], &total = sums[dim + 1], top = highest;
-      const Floats scores = scoresOf(tile.queries[q].vector, keys, count, dim);
-      for (size_t lane = 0; lane < LANES; lane++) top = std::max(top, scores[lane]);
-      const Floats weights = powerOfTwo(scores - top);
-      const float keep = top == highest ? 1 : std::exp2(highest - top);
-      highest = top, total *= keep;
-      for (int32_t key = 0; key < count; key++) total += weights[key];
-      for (size_t d = 0; d < dim; d += LANES) {
-        Floats sum = load(sums + d) * keep;
-        for (int32_t key = 0; key < count; key++) sum += weights[key] * load(values + key * dim + d);
-        memcpy(sums + d, &sum, sizeof sum);
-      }
+      const auto& [query, position] = tile.queries[q];
+      const int32_t count = std::min<int32_t>(tile.endKey, position + 1) - int32_t(first);
+      float* sums = tile.partials + q * (dim + 2);
+      if (count >= int32_t(LANES)) addKeys(sums, totals[q], query, keys, values, LANES, dim);
+      else if (count > 0) addKeys(sums, totals[q], query, keys, values, count, dim);
     }
+  }
+  for (size_t q = 0; q < tile.count; q++) {
+    for (size_t lane = 0; lane < LANES; lane++) tile.partials[q * (dim + 2) + dim + 1] += totals[q][lane];
   }
 }
 
