@@ -1,17 +1,7 @@
 // The inner loops of cpu_attention.cc, which includes this once for each instruction set, after defining LANES
 // (floats in a vector) and BLOCK (rows of a product that fit in the registers).
 // Both kernels go through the keys a few at a time, and rescale the sums so far whenever a higher score turns up.
-typedef float Floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
-
-// 2^x for x <= 0, to within 2e-7. What could not matter is 0, which keeps slow denormals away.
-inline Floats powerOfTwo(Floats x) {
-  constexpr float ROUNDER = 12582912;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
-  const Floats rounded = x + ROUNDER, f = x - (rounded - ROUNDER);
-  const Floats high = ((f * 1.5403530e-4f + 1.3333558e-3f) * f + 9.6181291e-3f) * f + 5.5504109e-2f;
-  const Floats y = ((high * f + 2.4022651e-1f) * f + 6.9314718e-1f) * f + 1.f;
-  return x < -60 ? Floats{} : (Floats)((Ints)y + ((Ints)rounded << 23));
-}
+#include "cpu_vectors.h"
 
 // out[i] = out[i] * keep + the sum over j of a[i * rowStep + j * step] * b[j], for ROWS values of i.
 // With no `keep`, what was in `out` is ignored. As many floats as it reads of `a` are fetched from `next` on.
@@ -74,12 +64,6 @@ void attendMany(const Tile& tile) {
   }
 }
 
-inline Floats load(const float* from) {
-  Floats vector;
-  memcpy(&vector, from, sizeof vector);
-  return vector;
-}
-
 inline Ints laneNumbers() {
   Ints numbers = {};
   UNROLLED for (size_t lane = 0; lane < LANES; lane++) numbers[lane] = lane;
@@ -120,7 +104,7 @@ inline __attribute__((always_inline)) void addKeys(float* sums, Floats& totals, 
   for (size_t d = 0; d < dim; d += LANES) {
     Floats sum = load(sums + d) * keep;
     UNROLLED for (int32_t key = 0; key < count; key++) sum += weights[key] * load(values + key * dim + d);
-    memcpy(sums + d, &sum, sizeof sum);
+    put(sums + d, sum);
   }
 }
 

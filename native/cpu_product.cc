@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numbers>
 #include <stdexcept>
 
 namespace {

@@ -1,10 +1,26 @@
 // The inner loops of cpu_product.cc, which includes this once for each instruction set, after defining LANES (floats
-// in a vector), and the ROWS and VECTORS of sums that fit in the registers. Each output is summed in the order of its inputs,
-// so it does not depend on the other rows or on the threads.
-typedef float Floats __attribute__((vector_size(4 * LANES)));
+// in a vector), and the ROWS and VECTORS of sums that fit in the registers. Each output is summed in the order of its
+// inputs, so it does not depend on the other rows or on the threads.
+#include "cpu_vectors.h"
+
 typedef uint32_t Pairs __attribute__((vector_size(4 * LANES), aligned(4)));
 
 constexpr size_t TILE = VECTORS * LANES;
+
+inline Floats silu(Floats x) {
+  const Floats small = powerOfTwo((x < 0 ? x : -x) * std::numbers::log2e_v<float>);
+  return (x < 0 ? x * small : x) / (1 + small);
+}
+
+// Stores one row's sums at `at`, as far as there are `columns` for them.
+inline void store(const Product& p, size_t at, size_t columns, const Floats* sums) {
+  for (size_t v = 0; v < VECTORS && v * LANES < columns; v++, at += LANES) {
+    const size_t count = columns - v * LANES;
+    const Floats result = p.isGate ? silu(sums[v]) : sums[v];
+    if (count >= LANES) put(p.out + at, p.isGate ? result * load(p.gated + at) : result);
+    else for (size_t i = 0; i < count; i++) p.out[at + i] = result[i] * (p.isGate ? p.gated[at + i] : 1);
+  }
+}
 
 // COUNT rows from `row` on, or the fewer that are left, for the TILE outputs from `first` on.
 // Meanwhile it fetches `pace` bytes from `ahead` on for each pair of inputs. Asking never faults.
@@ -33,11 +49,7 @@ void multiplyTile(const Product& p, size_t row, size_t endRow, size_t first, con
   // A copy, since taking the address of `sums` would move it out of the registers.
   Floats results[COUNT * VECTORS];
   UNROLLED for (size_t at = 0; at < COUNT * VECTORS; at++) results[at] = sums[at];
-  for (size_t i = 0; i < COUNT; i++) {
-    float* out = p.out + (row + i) * p.outputs + first;
-    if (first + TILE <= p.outputs) memcpy(out, results + i * VECTORS, TILE * sizeof(float));
-    else memcpy(out, results + i * VECTORS, (p.outputs - first) * sizeof(float));
-  }
+  for (size_t i = 0; i < COUNT; i++) store(p, (row + i) * p.outputs + first, p.outputs - first, results + i * VECTORS);
 }
 
 // A thread mostly takes the next panel next, so that one is fetched at an even pace meanwhile.

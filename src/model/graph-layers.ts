@@ -4,6 +4,7 @@ import { weightsAsInputs, weightsInPlace, type GraphWeights } from "./graph-weig
 import type { Model } from "./model.js";
 import { OnnxWriter, type Value } from "./onnx-writer.js";
 import type { Precision } from "./precision.js";
+import type { StoredTensor } from "./weights.js";
 
 export interface GraphOptions {
   device: "cpu" | "cuda";
@@ -41,8 +42,8 @@ export class Layers {
     const bias = this.model.weights.tensors.has(`${names[0]}.bias`) ? [stack("bias")] : [];
     const quantized = names.flatMap((name) => this.model.weights.quantized?.get(`${name}.weight`) ?? []);
     if (quantized.length > 0) return this.int8.multiply(x, quantized, ...bias);
-    const matrices = names.map((name) => this.model.weights.tensors.get(`${name}.weight`)!);
-    if (this.options.panelProducts && matrices.every(fitsPanels)) {
+    const matrices = this.forPanels(names);
+    if (matrices) {
       const product = this.panels.multiply(x, matrices);
       return bias.length > 0 ? this.onnx.node("Add", [product, ...bias]) : product;
     }
@@ -78,7 +79,14 @@ export class Layers {
         columns,
         args: [columns],
       });
+    const matrices = !this.model.config.biases.mlp && this.forPanels([gate]);
+    if (matrices) return this.panels.multiply(x, matrices, this.linear(x, up));
     const silu = this.onnx.node("com.microsoft:QuickGelu", [this.linear(x, gate)], { alpha: { float: 1 } });
     return this.onnx.node("Mul", [silu, this.linear(x, up)]);
+  }
+
+  private forPanels(names: string[]): StoredTensor[] | undefined {
+    const matrices = names.map((name) => this.model.weights.tensors.get(`${name}.weight`));
+    return this.options.panelProducts && matrices.every(fitsPanels) ? matrices : undefined;
   }
 }

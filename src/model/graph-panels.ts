@@ -8,8 +8,8 @@ import type { StoredTensor } from "./weights.js";
 const PANEL = 48;
 
 /** The kernel reads the weights of two inputs as one word. */
-export function fitsPanels({ precision, shape }: StoredTensor): boolean {
-  return precision === "bf16" && shape[1] % 2 === 0;
+export function fitsPanels(matrix: StoredTensor | undefined): matrix is StoredTensor {
+  return matrix?.precision === "bf16" && matrix.shape[1] % 2 === 0;
 }
 
 export class PanelProducts {
@@ -18,15 +18,16 @@ export class PanelProducts {
 
   constructor(private readonly onnx: OnnxWriter) {}
 
-  /** `x` times the matrices, which are stacked by rows. */
-  multiply(x: Value, matrices: StoredTensor[]): Value {
+  /** `x` times the matrices, which are stacked by rows. Given `gated`, that times the silu of the product. */
+  multiply(x: Value, matrices: StoredTensor[], gated?: Value): Value {
     const outputs = matrices.reduce((rows, { shape }) => rows + shape[0], 0);
     const pairs = matrices[0].shape[1] / 2;
     const name = `panels.${this.inputs.length}`;
     const shape = [Math.ceil(outputs / PANEL), pairs, PANEL];
     this.inputs.push({ name, type: "int32", shape, read: () => inPanels(matrices, shape) });
     const panels = this.onnx.input(name, "int32", shape);
-    return this.onnx.node("warmkv:Launch", [x, panels], { kernel: "multiply", columns: outputs, args: [outputs] });
+    const args = [outputs, gated ? 1 : 0];
+    return this.onnx.node("warmkv:Launch", [x, gated ?? x, panels], { kernel: "multiply", columns: outputs, args });
   }
 }
 
