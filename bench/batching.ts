@@ -12,6 +12,8 @@ import { positiveNumber } from "../src/cli/parsers.js";
 import { LOGIT_BOUNDS, worstLogitError } from "../src/lab/bench/agreement.js";
 import { LibraryTarget, requestOf } from "../src/lab/bench/library-target.js";
 import type { Probe } from "../src/lab/bench/target.js";
+import { DEFAULT_ORGANIZATION } from "../src/organization.js";
+import { parseRequest, type ResolvedRequest } from "../src/request/request.js";
 
 const CONTEXT = 2048;
 const QUESTION_TOKENS = 32;
@@ -23,13 +25,16 @@ const DISK_TARGET = 10;
 
 /** Tokens a second, from when the last stream has its first token until the first has its last. */
 async function decodeRate({ runtime }: LibraryTarget, probes: Probe[]): Promise<number> {
+  const { generator } = runtime.responses.services;
   const arrivals = await Promise.all(
     probes.map(async (probe) => {
       const times: number[] = [];
-      const request = requestOf({ ...probe, outputTokens: ANSWER_TOKENS });
-      // Every token has its logits read, as in sampling, while not every token is a piece of text.
-      const { warmkv } = await runtime.responses.create(request, { onLogits: () => times.push(performance.now()) });
-      assert.equal(warmkv.reused_tokens, CONTEXT);
+      const request = parseRequest({ ...requestOf(probe), temperature: 1 }) as ResolvedRequest;
+      // Timed below the Responses API, where not every token is a piece of text.
+      const push = (): "more" => (times.push(performance.now()), "more");
+      const job = generator.prepare(request, DEFAULT_ORGANIZATION, performance.now());
+      const { report } = await generator.generate(job, { limit: ANSWER_TOKENS, masks: false, mask() {}, push }, {});
+      assert.equal(report.reused_tokens, CONTEXT);
       return times;
     }),
   );
