@@ -15,6 +15,9 @@ const LEADS: Record<Field["device"], Partial<Record<Job, number>>> = {
   cuda: { rotating: 2 },
 };
 
+/** How many times as fast as any peer's fastest hit, resident or not, our library's is to be on a CPU. */
+const HEADLINE_LEAD = 2;
+
 /** For an H100 and the shape of Qwen3-0.6B: the most ms, by the prefix's length. */
 const GPU_LIMITS: { kind: Row["kind"]; job: Job; ms: Record<number, number> }[] = [
   { kind: "library", job: "rotating", ms: { 2048: 1.8, 8192: 3, 32768: 7.5 } },
@@ -54,6 +57,12 @@ export function judge(device: Field["device"], rows: Row[], contenders: Omit<Con
       const best = Math.min(...theirs);
       const speed = `${(best / ours).toFixed(2)} times llama.cpp's speed, ${lead} wanted`;
       hold(`${JOB_NAMES[job]} at ${prefix}: ${speed}`, ours, best / lead, isFair);
+    }
+    const peerHits = [...timesOf("in process", "rotating"), ...timesOf("llama.cpp", "resident")];
+    if (device === "cpu" && peerHits.length > 0) {
+      const [[ours], best] = [timesOf("library", "rotating"), Math.min(...peerHits)];
+      const speed = `${(best / ours).toFixed(2)} times the fastest peer's speed, ${HEADLINE_LEAD} wanted`;
+      hold(`library hit at ${prefix}: ${speed}`, ours, best / HEADLINE_LEAD, isFair);
     }
     for (const { kind, job, ms } of device === "cuda" ? GPU_LIMITS : []) {
       if (ms[prefix]) hold(`${JOB_NAMES[job]} at ${prefix}, ${kind}`, timesOf(kind, job)[0], ms[prefix]);

@@ -24,6 +24,11 @@ test("our server is held against llama.cpp's best setting for each job", () => {
   ]);
 });
 
+test("our library's hit is held against the fastest hit of any peer", () => {
+  const peers = [row("in process", { rotating: 1.9 }), row("in process", { rotating: 9 })];
+  expect(judge("cpu", [...ROWS, ...peers], [server])[3]).toMatchObject({ limit_ms: 0.95, outcome: "missed" });
+});
+
 test("a win over a slow build proves nothing, and a loss to it is still a loss", () => {
   const verdicts = judge("cpu", ROWS, [server, { ...server, kind: "llama.cpp", handicap: "no AVX2" }]);
   expect(verdicts.map(({ outcome }) => outcome)).toEqual(["missed", "unproved", "missed", "missed"]);
