@@ -11,7 +11,7 @@
 #include <vector>
 
 namespace {
-constexpr size_t MAX_HEAD_DIM = 256, KEYS_AT_ONCE = 64, FEWEST_KEYS_TO_SPLIT = 256;
+[[maybe_unused]] constexpr size_t MAX_HEAD_DIM = 256, KEYS_AT_ONCE = 64, FEWEST_KEYS_TO_SPLIT = 256;
 constexpr float NO_SCORE = -1e30;
 
 struct Query {

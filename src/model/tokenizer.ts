@@ -7,17 +7,21 @@ import { wordSplitter, type SplitWords } from "./word-splitter.js";
 
 const UNSUPPORTED = "only byte-level BPE tokenizers are supported, such as those of SmolLM2, Llama 3 and Qwen";
 
+/** Tables are indexed by id. The largest vocabularies have about 260,000. */
+const MAX_ID = 4_000_000;
+
+const idSchema = z.int().nonnegative().max(MAX_ID);
 const stepSchema = z.looseObject({ type: z.string() });
 const noAffix = z.literal("", UNSUPPORTED).nullish();
 
 const fileSchema = z.object({
-  added_tokens: z.array(z.object({ id: z.int().nonnegative(), content: z.string() })),
+  added_tokens: z.array(z.object({ id: idSchema, content: z.string() })),
   decoder: z.looseObject({ type: z.literal("ByteLevel", UNSUPPORTED) }, UNSUPPORTED),
   normalizer: stepSchema.nullable(),
   pre_tokenizer: stepSchema,
   model: z.object({
     type: z.literal("BPE", UNSUPPORTED),
-    vocab: z.record(z.string(), z.int().nonnegative()),
+    vocab: z.record(z.string(), idSchema),
     merges: z.array(z.union([z.string(), z.array(z.string())])),
     ignore_merges: z.boolean().optional(),
     unk_token: z.string().nullish(),

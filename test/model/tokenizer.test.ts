@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Merges } from "../../src/model/merges.js";
 import { readTokenizer } from "../../src/model/tokenizer.js";
 import { fixture, recorded, scratchFolder } from "./fixtures.js";
 import { tokenizerCases } from "./tokenizer-cases.js";
@@ -38,9 +39,20 @@ test("a control token that is also an ordinary word cannot be typed", async () =
 });
 
 test("no text is kept after a call", () => {
+  const merging = vi.spyOn(Merges.prototype, "apply");
+  onTestFinished(() => merging.mockRestore());
+  qwen.encode("confidential");
   qwen.encode("confidential");
   const lastMatched = RegExp.input;
   expect(lastMatched).toBe("");
+  expect(merging).toHaveBeenCalledTimes(2);
+});
+
+test("an absurd token id is refused before any table is made for it", async () => {
+  const file = recorded("qwen3-tied/tokenizer");
+  const path = join(scratchFolder(), "tokenizer.json");
+  writeFileSync(path, JSON.stringify({ ...file, model: { ...file.model, vocab: { ...file.model.vocab, a: 1e9 } } }));
+  await expect(readTokenizer(path)).rejects.toThrow(/model\.vocab\.a/);
 });
 
 test("a tokenizer that marks the ends of words is refused", async () => {
