@@ -6,7 +6,7 @@ import type { Opening } from "../prompt/opening.js";
 import type { PromptRenderer } from "../prompt/renderer.js";
 import type { ResolvedRequest } from "../request/request.js";
 import type { GenerateOptions, Generator, Job, Outcome, PrepareOptions, TokenSink } from "../responses/generation.js";
-import { HeadStart } from "./head-start.js";
+import { HeadStarts } from "./head-starts.js";
 import type { Parts } from "./parts.js";
 import { serve } from "./path.js";
 
@@ -23,8 +23,7 @@ const RETRY_AFTER_MS = 1000;
 export class FrontDoor implements Generator {
   readonly context: number;
   private readonly inside = new Map<Promise<Outcome>, AbortController>();
-  private readonly headStarts = new WeakMap<ResolvedRequest, HeadStart>();
-  private lastHeadStart?: Promise<void>;
+  private readonly headStarts: HeadStarts;
   private closed = false;
 
   constructor(
@@ -32,6 +31,7 @@ export class FrontDoor implements Generator {
     private readonly options: FrontDoorOptions,
   ) {
     this.context = options.context;
+    this.headStarts = new HeadStarts(parts);
   }
 
   /** Requests that are running or waiting. */
@@ -48,7 +48,7 @@ export class FrontDoor implements Generator {
     const profile = this.options.profiles.get(request.model);
     const terms = termsOf(request, profile, organization);
     const mayStart = !countOnly && !this.closed && this.active === 0;
-    const onOpening = mayStart ? (opening: Opening): void => this.startAhead(request, opening) : undefined;
+    const onOpening = mayStart ? (opening: Opening): void => this.headStarts.consider(request, opening) : undefined;
     const prompt = this.options.renderer.render(request, { organization, interval: profile.interval, onOpening });
     return { request, organization, profile, terms, prompt, receivedAt };
   }
@@ -68,7 +68,7 @@ export class FrontDoor implements Generator {
     if (options.signal?.aborted) forward();
     options.signal?.addEventListener("abort", forward);
 
-    const headStart = this.headStarts.get(job.request);
+    const headStart = this.headStarts.of(job.request);
     const outcome = serve(this.parts, job, sink, { ...options, headStart, signal: cancel.signal }).finally(() => {
       options.signal?.removeEventListener("abort", forward);
       this.inside.delete(outcome);
@@ -81,14 +81,7 @@ export class FrontDoor implements Generator {
   async close(): Promise<void> {
     this.closed = true;
     for (const cancel of this.inside.values()) cancel.abort(closedError());
-    await Promise.allSettled([...this.inside.keys(), this.lastHeadStart]);
-  }
-
-  private startAhead(request: ResolvedRequest, opening: Opening): void {
-    const headStart = HeadStart.begin(this.parts, opening);
-    if (!headStart) return;
-    this.headStarts.set(request, headStart);
-    this.lastHeadStart = headStart.decided;
+    await Promise.allSettled([...this.inside.keys(), this.headStarts.settle()]);
   }
 }
 

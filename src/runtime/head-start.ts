@@ -1,11 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Engine } from "../engine/engine.js";
 import type { Sequence } from "../engine/sequence.js";
-import type { Guess, Opening } from "../prompt/opening.js";
-import type { Parts } from "./parts.js";
+import type { Guess } from "../prompt/opening.js";
+
+/** How long a finished chunk waits for its request, which may have a round trip or two to make first. */
+const PATIENCE_MS = 20;
 
 /**
  * The first chunk of a long prompt, which an idle GPU computes while the rest is tokenized and the request is checked.
- * It is only a bet. If no request has taken it over by the time it is done, it is wiped, so a refusal need not undo it.
+ * It is only a bet. If its request does not come for it, it is wiped, so a refusal need not undo it.
  */
 export class HeadStart {
   readonly sequence: Sequence;
@@ -14,21 +17,17 @@ export class HeadStart {
   readonly decided: Promise<void>;
   private isOpen = true;
 
-  private constructor(
+  constructor(
     private readonly engine: Engine,
     private readonly guess: Guess,
+    private readonly onLost: () => void,
   ) {
     const capacity = engine.arena.capacityFor(guess.likelyTotal);
     ({ sequence: this.sequence, computed: this.computed } = engine.beginAtOnce(capacity, guess.tokens));
-    this.decided = Promise.allSettled([this.computed]).then(() => this.drop());
-  }
-
-  /** Nothing for what may be a hit or too long, since a chunk that is thrown away holds up whatever comes next. */
-  static begin({ engine, store }: Parts, opening: Opening): HeadStart | undefined {
-    const { arena, shapes } = engine;
-    if (!shapes.headStart || arena.inUse > 0 || store.storedEnd(opening.knownCuts.slice(0, 1)) > 0) return undefined;
-    const guess = opening.guess(shapes.headStart);
-    return guess && guess.likelyTotal < arena.capacities.at(-1)! ? new HeadStart(engine, guess) : undefined;
+    this.decided = Promise.allSettled([this.computed]).then(async () => {
+      if (this.isOpen) await sleep(PATIENCE_MS);
+      await this.drop();
+    });
   }
 
   /** Only for a miss that would get just such a slot. The caller must then dispose of the sequence. */
@@ -50,6 +49,7 @@ export class HeadStart {
   private async drop(): Promise<void> {
     if (!this.isOpen) return;
     this.isOpen = false;
+    this.onLost();
     await Promise.allSettled([this.sequence[Symbol.asyncDispose]()]);
   }
 }

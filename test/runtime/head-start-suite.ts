@@ -150,7 +150,28 @@ export function headStartSuite(where: RuntimeOptions) {
     await expectNoKv(runtime);
   });
 
-  test("a request that is held up loses its head start, and not its answer", async () => {
+  test("refused requests waste at most a chunk a second", async () => {
+    const runtime = await start();
+    const seen = watch();
+    vi.useFakeTimers({ toFake: ["performance"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const chunksAfter = async (ms: number) => {
+      vi.advanceTimersByTime(ms);
+      await expect(runtime.responses.create(ask(), { admit: () => Promise.reject(LEFT) })).rejects.toBe(LEFT);
+      while (runtime.parts.engine.arena.inUse > 0) await nextTurn();
+      return seen.pasts().length;
+    };
+    expect([await chunksAfter(0), await chunksAfter(999), await chunksAfter(1)]).toEqual([1, 1, 2]);
+  });
+
+  test("a chunk that is done before its request has been admitted still counts", async () => {
+    const runtime = await start();
+    const seen = watch();
+    await runtime.responses.create(ask(), { admit: () => runtime.materials.device.drain() });
+    expect(seen.pasts()).toEqual([0, CHUNK, 2 * CHUNK]);
+  });
+
+  test("a request that is held up for long loses its head start, and not its answer", async () => {
     const runtime = await start();
     const reference = await withNoHeadStart(runtime, ask());
     const { reached, open } = holdNext(runtime.parts.ledger, "plan");
