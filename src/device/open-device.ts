@@ -57,7 +57,7 @@ async function openCpu(request: DeviceRequest, reason: string): Promise<ChosenDe
     reason: `${reason} The plain backend serves, which is slower than the addon. ${why}`,
   });
 
-  if (backend === "plain") return plain("It was asked for.");
+  if (backend === "plain") return plain("That backend was asked for.");
   try {
     return { device: await AddonDevice.onCpu(await ensureAddon(onProgress), library, threads), hardware, reason };
   } catch (error) {

@@ -23,6 +23,12 @@ test.each([1, 2, 9])("our own server reuses exactly the prefix that was asked fo
   ]);
 });
 
+test("a prefix under the server's minimum is named as the one that was not compared", async () => {
+  const { url } = await tinyServer();
+  const { outputs_match, outputs_check } = await run(url, { prefixes: [257, 1100] });
+  expect([outputs_match, outputs_check]).toEqual([null, expect.stringMatching(/minimum.*prefix of 257 only/)]);
+});
+
 test("markers are left out for a model that refuses them", async () => {
   const { url } = await tinyServer();
   const result = await run(`${url}/v1/`, {}, { model: "automatic" });

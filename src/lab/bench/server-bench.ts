@@ -33,7 +33,10 @@ const VERDICTS = {
   differs: [false, "Cached and uncached greedy text DO NOT AGREE. At 16 bits or fewer, rounding alone can cause that."],
   random: [null, "Outputs were not compared: the server refuses a temperature of 0."],
   silent: [null, "Outputs were not compared: the answer had no text."],
-  unproved: [null, "Outputs were not compared: the server reported no reuse of the prefix."],
+  unproved: [
+    null,
+    "Outputs were not compared: the server reported no reuse of the prefix, which may be under its minimum.",
+  ],
   agrees: [true, `Cached and uncached greedy text agree for ${CHECKED_TOKENS} tokens. A server shows no logits.`],
 } as const;
 type Verdict = keyof typeof VERDICTS;
@@ -59,7 +62,11 @@ export async function benchServer(target: ServerTarget, options: BenchOptions): 
     all.push(samples, await underLoad(target, sizes, options));
   }
   const worst = (Object.keys(VERDICTS) as Verdict[]).find((verdict) => verdicts.includes(verdict))!;
-  const [outputs_match, outputs_check] = VERDICTS[worst];
+  const [outputs_match, words] = VERDICTS[worst];
+  const affected = grid.filter((_, i) => verdicts[i] === worst).map(({ prefix_tokens }) => prefix_tokens);
+  const where =
+    affected.length < grid.length ? ` That is at a prefix of ${[...new Set(affected)].join(", ")} only.` : "";
+  const outputs_check = words + where;
   const { dialect, client } = target;
   const about = { model: dialect.model, device: "remote" as const, url: client.url, dialect };
   const samples = all.flat();
