@@ -5,7 +5,7 @@ const BLOCK = 64;
 
 /**
  * A token, with the chance that the softmax of `logits / temperature` gives it. An `exp` for every token would take
- * as long as a GPU's whole step. So tokens are proposed as if each were as likely as the best in its block, and a
+ * most of a GPU's time for one. So tokens are proposed as if each were as likely as the best in its block, and a
  * proposal is accepted as far as that was true. The result is exact, after at most `BLOCK` proposals on average.
  */
 export function draw(logits: Float32Array, temperature: number, random: Random): number {
