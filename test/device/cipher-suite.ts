@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import type { Device, KvSlot, Memory, Place, SealedRange } from "../../src/device/device.js";
 import { PRIME, withPolySum } from "./poly-sum.js";
+import { contentsOf } from "../support/memory.js";
 
 const MESSAGE = 65_536;
 
@@ -30,11 +31,7 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
   beforeAll(async () => void (device = await open()));
   afterAll(() => device?.close());
 
-  const bytesOf = async (memory: Memory) => {
-    const data = Buffer.alloc(memory.bytes);
-    await device.read({ memory, offset: 0, data });
-    return data;
-  };
+  const bytesOf = (memory: Memory) => contentsOf(device, memory);
 
   /** The second slot of three in an arena of noise, with a sealed range for each length. */
   async function sealedChain(shape: Shape, lengths: number[], place: Place = "device") {

@@ -4,6 +4,7 @@ import type { Shapes } from "../../src/engine/shapes.js";
 import { LOGIT_BOUNDS, relativeError } from "../../src/lab/bench/agreement.js";
 import { loadModel } from "../../src/model/load.js";
 import { openEngine, type Where } from "../support/engine.js";
+import { expectZeros } from "../support/memory.js";
 
 /** Sequences that share steps, padded or not, must not notice each other. */
 export function batchSuite(where: Where, shapes?: Shapes) {
@@ -35,9 +36,7 @@ export function batchSuite(where: Where, shapes?: Shapes) {
           const alone = await run({ ...each, prompt: each.prompt + each.answer, answer: 0 });
           expect(relativeError(together[i], alone)).toBeLessThanOrEqual(LOGIT_BOUNDS[where.precision ?? "fp32"]);
         }
-        const data = Buffer.alloc(engine.kv.memory.bytes);
-        await device.read({ memory: engine.kv.memory, offset: 0, data });
-        expect(data.equals(Buffer.alloc(data.length))).toBe(true);
+        await expectZeros(device, engine.kv.memory);
       }),
       { seed: 3, numRuns: 8 },
     );

@@ -16,6 +16,7 @@ import {
   user,
 } from "../support/prompts.js";
 import { expectIdle, tinyRuntime } from "../support/runtime.js";
+import { expectZeros } from "../support/memory.js";
 
 const END = 4200;
 const CHUNK = 2048;
@@ -47,12 +48,7 @@ async function withNoHeadStart(runtime: Runtime, body: ResponseRequest) {
   return await withLogits(runtime, { ...body, prompt_cache_key: "reference" });
 }
 
-async function expectNoKv({ parts, materials }: Runtime) {
-  const { memory } = parts.engine.kv;
-  const data = Buffer.alloc(memory.bytes);
-  await materials.device.read({ memory, offset: 0, data });
-  expect(data.equals(Buffer.alloc(memory.bytes))).toBe(true);
-}
+const expectNoKv = ({ parts, materials }: Runtime) => expectZeros(materials.device, parts.engine.kv.memory);
 
 /** Computing a long prompt's first chunk while the rest is tokenized, wherever the steps have a GPU's shapes. */
 export function headStartSuite(where: RuntimeOptions) {

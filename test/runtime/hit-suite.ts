@@ -14,15 +14,12 @@ import {
   user,
 } from "../support/prompts.js";
 import { tinyRuntime } from "../support/runtime.js";
+import { contentsOf } from "../support/memory.js";
 
 const ask = (end: number, question: string, more = {}) =>
   request([markedPrefix(end), user(question)], { ...EXPLICIT, max_output_tokens: 4, ...more });
 
-async function bytesOf(runtime: Runtime, memory: Memory) {
-  const data = Buffer.alloc(memory.bytes);
-  await runtime.materials.device.read({ memory, offset: 0, data });
-  return data;
-}
+const bytesOf = (runtime: Runtime, memory: Memory) => contentsOf(runtime.materials.device, memory);
 
 /** The sealed bytes of each extent, where they lie in memory. */
 function sealedMemory({ parts: { store } }: Runtime) {

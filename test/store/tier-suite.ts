@@ -4,6 +4,7 @@ import type { Device, Memory } from "../../src/device/device.js";
 import { openDevice } from "../../src/device/open-device.js";
 import { newSealing } from "../../src/store/sealer.js";
 import type { ExtentRecord, Tier } from "../../src/store/tier.js";
+import { contentsOf } from "../support/memory.js";
 
 export function recordOf(id: string, bytes: number, more: Partial<ExtentRecord> = {}): ExtentRecord {
   const place = { parent: null, scope: "scope", organization: "a", start: 0, tokens: 1 };
@@ -31,8 +32,7 @@ export function withBuffers(tier: Tier, device: Device) {
   }
   async function get(record: ExtentRecord) {
     const memory = await tier.get(record);
-    const data = Buffer.alloc(memory.bytes);
-    await device.read({ memory, offset: 0, data });
+    const data = await contentsOf(device, memory);
     await tier.finish(memory);
     return data;
   }
