@@ -12,6 +12,7 @@ import { positiveNumber } from "../src/cli/parsers.js";
 import { LOGIT_BOUNDS, worstLogitError } from "../src/lab/bench/agreement.js";
 import { LibraryTarget, requestOf } from "../src/lab/bench/library-target.js";
 import type { Probe } from "../src/lab/bench/target.js";
+import { timingSink } from "../src/lab/timing-sink.js";
 import { DEFAULT_ORGANIZATION } from "../src/organization.js";
 import { parseRequest, type ResolvedRequest } from "../src/request/request.js";
 
@@ -31,9 +32,9 @@ async function decodeRate({ runtime }: LibraryTarget, probes: Probe[]): Promise<
       const times: number[] = [];
       const request = parseRequest({ ...requestOf(probe), temperature: 1 }) as ResolvedRequest;
       // Timed below the Responses API, where not every token is a piece of text.
-      const push = (): "more" => (times.push(performance.now()), "more");
+      const sink = timingSink(ANSWER_TOKENS, () => times.push(performance.now()));
       const job = generator.prepare(request, DEFAULT_ORGANIZATION, performance.now());
-      const { report } = await generator.generate(job, { limit: ANSWER_TOKENS, masks: false, mask() {}, push }, {});
+      const { report } = await generator.generate(job, sink, {});
       assert.equal(report.reused_tokens, CONTEXT);
       return times;
     }),

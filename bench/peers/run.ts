@@ -4,7 +4,7 @@ import { availableParallelism } from "node:os";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { SubprocessError } from "nano-spawn";
 import { showProgress } from "../../dist/cli/output.js";
-import { positiveNumber } from "../../dist/cli/parsers.js";
+import { listOf, oneOf, positiveNumber } from "../../dist/cli/parsers.js";
 import { WarmkvError } from "../../dist/errors.js";
 import { LibraryTarget } from "../../dist/lab/bench/library-target.js";
 import { DEFAULT_MODEL } from "../../dist/model/catalogue.js";
@@ -37,20 +37,10 @@ const DEFAULTS = {
 /** Random weights leave near ties, which rounding decides, so a longer answer could differ with nothing wrong. */
 const CHECKED_TOKENS = { real: 8, synthetic: 1 };
 
-function peerName(name: string): Flags["peers"][number] {
-  const peer = PEERS.find((known) => known === name.trim().toLowerCase());
-  if (!peer) throw new InvalidArgumentError(`Choose from ${PEERS.join(", ")}.`);
-  return peer;
-}
-
 function llamaSetting(text: string): LlamaSetting {
-  const [, kv, flash] = /^(\w+):(on|off)$/.exec(text.trim().toLowerCase()) ?? [];
+  const [, kv, flash] = /^(\w+):(on|off)$/.exec(text.toLowerCase()) ?? [];
   if (!kv) throw new InvalidArgumentError("Give a KV type and the flash attention, such as f16:on.");
   return { kv, flash: flash === "on" };
-}
-
-function listOf<T>(parse: (text: string) => T): (text: string) => T[] {
-  return (text) => [...new Set(text.split(",").map(parse))];
 }
 
 async function run(flags: Flags): Promise<Result> {
@@ -92,7 +82,7 @@ const program = new Command("npx tsx bench/peers/run.ts")
   .option("--threads <count>", "for every contender", positiveNumber, availableParallelism())
   .option("--prefix <tokens>", "prefix lengths", listOf(positiveNumber))
   .option("--runs <count>", "hits of each kind at each length", positiveNumber)
-  .option("--peers <names>", "which to run", listOf(peerName), [...PEERS])
+  .option("--peers <names>", "which to run", listOf(oneOf(PEERS)), [...PEERS])
   .option("--llama-cpp <folder>", "a build of llama.cpp to use in place of conda-forge's")
   .option("--llama-settings <list>", "such as f16:on,f32:off, in place of asking llama-bench", listOf(llamaSetting))
   .option("--json <file>", "write the result, with every sample, there too");

@@ -1,8 +1,9 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import type { Outcome, TokenSink } from "../../responses/generation.js";
+import type { Outcome } from "../../responses/generation.js";
 import type { Runtime } from "../../runtime/runtime.js";
 import type { TextArrival } from "../simulate/bills.js";
 import type { TraceClock } from "./trace-clock.js";
+import { timingSink } from "../timing-sink.js";
 
 export interface Measured {
   cachedTokens: number;
@@ -65,7 +66,6 @@ export class Player {
     return Promise.all(answers);
   }
 
-  /** The answer has the trace's length whatever the model says, and nobody reads it. */
   private async send(
     { source, organization }: TextArrival,
     receivedAt: number,
@@ -74,9 +74,7 @@ export class Player {
     const { generator } = this.runtime.responses.services;
     const { plan, report } = await this.clock.at(source.at, (): Promise<Outcome> => {
       const job = generator.prepare({ ...source.request, temperature: 0 }, organization, receivedAt);
-      const push = (): "more" => (onToken?.(), "more");
-      const sink: TokenSink = { limit: source.outputTokens!, masks: false, mask: () => {}, push };
-      return generator.generate(job, sink, {});
+      return generator.generate(job, timingSink(source.outputTokens!, onToken), {});
     });
     this.onDone();
     return {
