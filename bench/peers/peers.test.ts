@@ -80,3 +80,10 @@ test("a race gives a median of five samples and none of fewer, and stops at a hi
     "peer reused 0 of 101",
   );
 });
+
+test("a race stops at an empty answer", async () => {
+  const { target, peer } = await entrants({ text: "", outputTokens: 0 });
+  await expect(race([peer], target, { prefix: 100, runs: 1, timesUncached: false })).rejects.toThrow(
+    "peer gave 0 of 1 tokens",
+  );
+});

@@ -75,14 +75,19 @@ export async function race(contenders: Contender[], ours: LibraryTarget, heat: H
     for (const record of records.filter(({ contender }) => !only || contender.kind === only)) {
       await sleep(PAUSE_MS);
       const { name, ask } = record.contender;
-      const reply = await ask({ document, question, marked: true, outputTokens: job === "decode" ? DECODED + 1 : 1 });
+      const outputTokens = job === "decode" ? DECODED + 1 : 1;
+      const reply = await ask({ document, question, marked: true, outputTokens });
+      // An empty answer has no first token to time. The count tells, since a real token may spell no text.
+      if (reply.outputTokens !== outputTokens) {
+        throw new WarmkvError(`${name} gave ${reply.outputTokens} of ${outputTokens} tokens in the case "${job}".`);
+      }
       const isHit = reply.reusedTokens >= prefix;
       if (isHit === (job === "uncached")) {
         throw new WarmkvError(`${name} reused ${reply.reusedTokens} of ${prefix} tokens in the case "${job}".`);
       }
       if (isHit) record.reused = Math.min(record.reused, reply.reusedTokens);
       // A server's tokens can arrive in bunches, so decoding is what a long answer adds to the one-token hit before it.
-      const ms = job === "decode" ? (reply.totalMs - record.lastMs) / (reply.outputTokens - 1) : reply.firstTokenMs;
+      const ms = job === "decode" ? (reply.totalMs - record.lastMs) / DECODED : reply.firstTokenMs;
       (record.samples[job] ??= []).push(ms);
       record.lastMs = reply.totalMs;
     }
