@@ -173,7 +173,7 @@ export function cacheRulesOf(request: ResolvedRequest, profile: Profile, organiz
   const { prompt_cache_options: options } = request;
   const asked: CacheRequest = {
     mode: options?.mode,
-    ttl: options?.ttl,
+    ttl: options?.ttl ?? undefined,
     retention: request.prompt_cache_retention ?? undefined,
     zeroDataRetention: organization.zero_data_retention,
     hasTools: request.tools.length > 0,

@@ -6,6 +6,7 @@ import { parseRequest, type ResolvedRequest, type ResponseRequest } from "../api
 import { effort } from "../api/request/settings.js";
 import { validate } from "../api/request/validate.js";
 import { callOptionsFor, type RateLimits } from "../api/server/access.js";
+import { allowedUnder } from "../billing/explain/allowed.js";
 import { shortestCached } from "../billing/explain/digest.js";
 import { cacheRulesOf } from "../billing/profiles.js";
 import type { Organization } from "../organization.js";
@@ -29,12 +30,12 @@ export function profileChoices({ profiles }: Runtime, organization: Organization
   return profiles.names().map((name) => {
     const profile = profiles.get(name);
     const { takesMarkers, vendor } = profile.ruleSet;
-    const { lifetimes, ttl } = cacheRulesOf(sampleRequest({ model: name }), profile, organization);
+    const { ttl } = cacheRulesOf(sampleRequest({ model: name }), profile, organization);
     return {
       name,
       api: vendor === "Anthropic" ? "messages" : "responses",
       takes_markers: takesMarkers,
-      lifetimes: takesMarkers ? lifetimes.map((each) => each.name) : profile.retentions,
+      lifetimes: allowedUnder(profile).lifetimes,
       default_lifetime: ttl,
     };
   });

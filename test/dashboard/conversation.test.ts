@@ -133,7 +133,11 @@ test("each fix is said in the editor's words, and applying it gives a hit", asyn
   const cases = [
     { before: () => button(page, "Unmark").click(), between: newQuestion, says: "Put a marker on message 1" },
     { between: () => page.getByLabel("Effort").selectOption("low"), says: "Keep the effort unchanged" },
-    { between: () => edit(1, (rules) => `Monday\n${rules}`), says: "Keep message 1 the same" },
+    {
+      between: () => edit(1, (rules) => `Monday\n${rules}`),
+      again: () => text(page, 3).fill(`Day ${Math.random()}`),
+      says: "Keep message 1 the same",
+    },
     { before: () => page.getByLabel("Profile").selectOption("gpt-5.5"), says: "Pad message 1 with 940 more tokens" },
     {
       before: () => page.getByLabel("Profile").selectOption("claude-sonnet-5-5"),
@@ -141,7 +145,7 @@ test("each fix is said in the editor's words, and applying it gives a hit", asyn
       says: "Set the lifetime, and that of every marker, to 1 hour. The entry that was just written keeps its own",
     },
   ];
-  for (const { before, between, says } of cases) {
+  for (const { before, between, again = between, says } of cases) {
     await button(page, "Start over").click();
     await page.getByLabel("Answer tokens").fill("1");
     await before?.();
@@ -151,11 +155,11 @@ test("each fix is said in the editor's words, and applying it gives a hit", asyn
     await expectText(advice, says);
     expect(await card(page, "Prompt").textContent()).not.toMatch(/input\[|prompt_cache|cache_control/);
     await button(advice, "Apply this fix").click();
-    // A fix that adds a marker, text or time needs one request to write the entry.
-    if (!says.startsWith("Keep")) {
-      await between?.();
+    // Any fix but a setting that is put back needs one request to write the entry.
+    if (!says.endsWith("unchanged")) {
+      await again?.();
       await sendDraft(page);
-      await between?.();
+      await again?.();
     }
     expect(readIn(await sendDraft(page))).toBeGreaterThan(1024);
   }

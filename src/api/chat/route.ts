@@ -12,7 +12,7 @@ import { inChatTerms, toResponseRequest } from "./translate.js";
 export function chatRoute(app: FastifyInstance, responses: Responses, limits: RateLimits): void {
   compiledMessageSchema(); // now, so that no request waits for it
   app.post("/v1/chat/completions", async ({ body, caller }, reply) => {
-    const options = callOptionsFor(reply, limits);
+    const options: CallOptions = { ...callOptionsFor(reply, limits), api: "chat" };
     const chat = await runInSlices(caller.organization.id, parseChatInSteps(body));
     if (chat.top_logprobs && !chat.logprobs) throw invalidField(["top_logprobs"], "It needs 'logprobs' to be true.");
     const argumentsOf = (choice: number): Parameters<Responses["create"]> => [
@@ -40,6 +40,6 @@ export function chatRoute(app: FastifyInstance, responses: Responses, limits: Ra
 /** Only the first choice pays for the input, in money and against the rate limits. */
 export function optionsOf(choice: number, options: CallOptions): CallOptions {
   if (choice === 0) return options;
-  const { organization, signal, hold, caller } = options;
-  return { organization, signal, hold, caller: { ...caller, extraChoice: true } };
+  const { organization, signal, hold, api, caller } = options;
+  return { organization, signal, hold, api, caller: { ...caller, extraChoice: true } };
 }

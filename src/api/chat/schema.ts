@@ -10,7 +10,8 @@ const MAX_CHOICES = 128;
 /** Checked by the Responses schema after translation, so that its rules are written once. */
 const passedOn = z.unknown().optional();
 
-const ttl = z.literal("30m", 'Allowed values: "30m". For "12h", use the Responses API.').nullish();
+/** The other two are for Anthropic's models, and the profile refuses them for any other. */
+const ttl = z.enum(["30m", "5m", "1h"], 'Allowed values: "30m". For "12h", use the Responses API.').nullish();
 
 const prompt_cache_breakpoint = z.strictObject({ mode: passedOn, ttl }).nullish();
 

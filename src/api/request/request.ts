@@ -116,7 +116,6 @@ export interface ResolvedRequest extends Omit<ParsedRequest, "model" | "input"> 
 
 export { activeTools } from "./tools.js";
 export type * from "./items.js";
-export type { CacheOptions } from "./settings.js";
 export type { Effort, TextFormat };
 export { TOOL_SEARCH, type FunctionTool, type Tool, type ToolChoice } from "./tools.js";
 

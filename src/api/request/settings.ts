@@ -42,7 +42,7 @@ export const text = z.strictObject({
 
 export const cacheOptions = z.strictObject({
   mode: withDefault(z.enum(["implicit", "explicit"]), "implicit"),
-  ttl: withDefault(ttl, "30m"),
+  ttl: ttl.nullish(),
   prewarm: withDefault(z.boolean(), false),
   comparison_response_id: orNull(z.string()),
 });

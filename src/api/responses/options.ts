@@ -1,5 +1,6 @@
 // The options of `Responses` and of each call.
 import type { Clock } from "../../clock.js";
+import type { Api } from "../../billing/explain/allowed.js";
 import type { Explainer } from "../../billing/explain/explainer.js";
 import type { Model } from "../../models/model.js";
 import type { Organization } from "../../organization.js";
@@ -35,6 +36,8 @@ export interface CallOptions {
   signal?: AbortSignal;
   /** Adds `warmkv.explanation`: how each content part was billed, and why a miss missed. */
   explain?: boolean;
+  /** @internal The API that the request was translated from, so that a fix asks only for what that one has. */
+  api?: Api;
   /** @internal Adds the event `warmkv.input_billed` to a stream, just after the first token. */
   announceBill?: boolean;
   /** Sees the raw logits behind each token. */

@@ -4,7 +4,7 @@ import type { Logprob } from "../output/logprobs.js";
 import type { OutputDelta } from "../output/parser.js";
 import { serviceTierOf } from "../render/renderer.js";
 import { isToolCall } from "../request/items.js";
-import type { CacheOptions } from "../request/settings.js";
+import type { Ttl } from "../request/settings.js";
 import { splitName, type FunctionTool } from "../request/tools.js";
 import type { Job } from "./generation.js";
 import { ECHOED_FIELDS, type Echoed, type Emit, type ItemStatus, type OutputItem } from "./response.js";
@@ -164,7 +164,7 @@ export function firstSnapshot(
   { request, profile, rules, organization }: Job,
   nowMs: number,
 ): ResponseSnapshot {
-  const { mode, ttl } = rules as Pick<CacheOptions, "mode" | "ttl">;
+  const { mode, ttl } = rules as typeof rules & { ttl: Ttl };
   const { comparison_response_id } = request.prompt_cache_options ?? {};
   const { effort, summary, context } = request.reasoning;
   return {

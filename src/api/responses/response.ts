@@ -2,7 +2,9 @@
 import type { Usage } from "../../billing/cost.js";
 import type { Diagnostics, Explanation } from "../../billing/explain/explanation.js";
 import type { Logprob } from "../output/logprobs.js";
-import type { CacheOptions, ParsedRequest, Tool } from "../request/request.js";
+import type { ParsedRequest } from "../request/request.js";
+import type { CacheOptions, Ttl } from "../request/settings.js";
+import type { Tool } from "../request/tools.js";
 import type { Report } from "./generation.js";
 
 export type ItemStatus = "in_progress" | "completed" | "incomplete";
@@ -130,7 +132,7 @@ export interface ResponseSnapshot extends Echoed {
   incomplete_details: { reason: "max_output_tokens" } | null;
   reasoning: Pick<ParsedRequest["reasoning"], "effort" | "summary"> & { context: "all_turns" | "current_turn" };
   /** Left out under interval profiles, which take no options. */
-  prompt_cache_options?: Pick<CacheOptions, "mode" | "ttl"> & { comparison_response_id?: string };
+  prompt_cache_options?: { mode: CacheOptions["mode"]; ttl: Ttl; comparison_response_id?: string };
   usage: Usage | null;
 }
 

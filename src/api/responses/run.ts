@@ -196,7 +196,7 @@ export class Run {
     const { firstJob: job, firstPlan: plan, total } = this.billed;
     const { snapshot, call } = this;
     this.explain(job, plan);
-    const loss = explainer.remember(snapshot.id, job, plan);
+    const loss = explainer.remember(snapshot.id, { ...job, api: call.api }, plan);
     await onBilled({
       ...total,
       id: snapshot.id,
@@ -219,8 +219,9 @@ export class Run {
   private explain(job: Job, plan: Plan): Omit<BilledInput, "usage"> {
     const { explainer } = this.services;
     const comparisonId = job.request.prompt_cache_options?.comparison_response_id;
+    const { explain, api } = this.call;
     return (this.explained ??= {
-      explanation: this.call.explain || comparisonId ? explainer.explain(job, plan, { comparisonId }) : undefined,
+      explanation: explain || comparisonId ? explainer.explain({ ...job, api }, plan, { comparisonId }) : undefined,
       diagnostics: comparisonId ? explainer.diagnose(job, plan, comparisonId) : undefined,
     });
   }

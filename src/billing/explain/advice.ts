@@ -1,5 +1,6 @@
 // The words for each cause of a miss and for each step of its fix, in the terms of whoever reads them.
-import type { CacheRules } from "../rules/rules.js";
+import type { CacheRules, Profile, RuleSet } from "../rules/rules.js";
+import { allowedUnder, type Api } from "./allowed.js";
 import type { MissAt } from "./causes.js";
 import { shortestCached } from "./digest.js";
 import type { FixStep, Miss, MissCause } from "./explanation.js";
@@ -7,6 +8,8 @@ import type { FixStep, Miss, MissCause } from "./explanation.js";
 /** What a reader calls the things in a request. An API has fields, and the playground has controls. */
 export interface Terms {
   marker: string;
+  /** A marker as it is written in a request, for a reader who is to copy it. */
+  markerCode?(ttl: string): string;
   /** Names a content part or a setting. */
   place(path: string): string;
   lifetime(ttl: string): string;
@@ -16,29 +19,38 @@ export interface Terms {
   alternatives?: Partial<Record<MissCause, string>>;
 }
 
-const OPENAI_TERMS = { marker: "prompt_cache_breakpoint", options: "prompt_cache_options" };
+const OPENAI_TERMS = {
+  marker: "prompt_cache_breakpoint",
+  options: "prompt_cache_options",
+  implicit: 'mode "implicit"',
+  explicit: 'mode "explicit"',
+};
 
-/** The fields of the vendor's API, and only those that the profile accepts. */
-export function apiTerms({ profile: { ruleSet, configuration_updates } }: CacheRules): Terms {
-  const { marker, options } = ruleSet.terms ?? OPENAI_TERMS;
+export function vendorTerms({ ruleSet }: Profile): NonNullable<RuleSet["terms"]> {
+  return ruleSet.terms ?? OPENAI_TERMS;
+}
+
+/** The fields of the vendor's API, and only those that the profile and that API accept. */
+export function apiTerms(profile: Profile, api: Api = "responses"): Terms {
+  const { marker, options } = vendorTerms(profile);
+  const { configurationUpdates, allowedTools } = allowedUnder(profile, api);
   const update = (setting: string): string | undefined =>
-    configuration_updates ? `To change the ${setting}, append a configuration_update.` : undefined;
+    configurationUpdates ? `To change the ${setting}, append a configuration_update.` : undefined;
+  const addTools = api === "responses" ? ", and add to it with additional_tools" : "";
   return {
     marker,
     place: (path) => path,
     lifetime: (ttl) => ttl,
     setLifetime: (ttl) =>
-      ruleSet.takesMarkers
+      profile.ruleSet.takesMarkers
         ? `Give ${options} and every marked part a "ttl" of "${ttl}"`
-        : `Set prompt_cache_retention to "${ttl}"`,
+        : `Set prompt_cache_retention to "${ttl}", if your data may be kept on disk`,
     alternatives: {
       below_minimum: "`warmkv cost break-even` tells when padding pays.",
       reasoning_effort_changed: update("effort"),
       text_format_changed: update("format"),
       verbosity_changed: "Ask for a longer or shorter answer in a message.",
-      tools_changed: ruleSet.lacksAllowedTools
-        ? undefined
-        : "Narrow the list with tool_choice or allowed_tools, and add to it with additional_tools.",
+      tools_changed: allowedTools ? `Narrow the list with tool_choice or allowed_tools${addTools}.` : undefined,
     },
   };
 }
@@ -47,15 +59,16 @@ export function apiTerms({ profile: { ruleSet, configuration_updates } }: CacheR
 export function adviceFor(
   { cause, path, fix, hiddenTokens = 0 }: MissAt & { fix?: FixStep[]; hiddenTokens?: number },
   rules: CacheRules,
-  terms: Terms = apiTerms(rules),
+  terms: Terms,
 ): Pick<Miss, "message" | "cure"> {
   const place = path === null ? "the fixed text" : terms.place(path);
   const message = rules.profile.ruleSet.missMessages?.(place, terms.marker, rules)[cause];
   const shortest = shortestCached(rules, hiddenTokens);
   const steps = fix?.map((step) => stepInWords(step, terms)) ?? [usualCure(cause, place, terms, rules)];
+  const why = fix?.some(({ action }) => action === "unmark") && "A request can write only a few breakpoints.";
   const cure =
     steps.length > 0
-      ? [...steps, terms.alternatives?.[cause]]
+      ? [why, ...steps, terms.alternatives?.[cause]]
       : [NO_FIX[cause] ?? "No setting of the request would have helped."];
   return { message: message ?? messagesFor(place, terms, shortest)[cause], cure: cure.filter(Boolean).join(" ") };
 }
@@ -98,19 +111,15 @@ const NO_FIX: Partial<Record<MissCause, string>> = {
   context_compacted: "Compare the total cost: the shorter prompt may still be cheaper.",
 };
 
-function stepInWords(step: FixStep, { marker, place, lifetime, setLifetime }: Terms): string {
+export function stepInWords(step: FixStep, terms: Terms): string {
+  const { marker, place, lifetime, setLifetime } = terms;
   switch (step.action) {
     case "mark":
-    case "mark_after": {
-      const put = `a ${marker}${step.ttl ? ` with a lifetime of ${lifetime(step.ttl)}` : ""}`;
-      if (step.action === "mark") return `Put ${put} on ${place(step.path)}, in every request.`;
-      const after = place(step.path);
-      if (step.tokens === 1)
-        return `Add a short fixed message after ${after}, and put ${put} on it, since ${after} cannot carry one.`;
-      return `Add a message with ${count(step.tokens)} tokens of useful fixed text after ${after}, and put ${put} on it.`;
-    }
+      return `Put ${markerInWords(step.ttl, terms)} on ${place(step.path)}, in every request.`;
+    case "mark_after":
+      return `${newMessageInWords(place(step.path), step.tokens)} Put ${markerInWords(step.ttl, terms)} on that message.`;
     case "unmark":
-      return `Take the ${marker} off ${place(step.path)}, since only a few can be written.`;
+      return `Take the ${marker} off ${place(step.path)}.`;
     case "set_lifetime": {
       const { path, ttl, after_expiry } = step;
       const set =
@@ -118,16 +127,27 @@ function stepInWords(step: FixStep, { marker, place, lifetime, setLifetime }: Te
       return `${set}.${after_expiry ? " The entry that was just written keeps its own, so this starts with the next write." : ""}`;
     }
     case "pad":
-      return `Pad ${step.path ? place(step.path) : "the start of the input"} with ${count(step.tokens)} more tokens of useful fixed text.`;
+      return `Pad ${step.path ? place(step.path) : "the input"} with ${count(step.tokens)} more tokens of useful fixed text, at its ${step.path ? "end" : "start"}.`;
     case "restore":
       return `Keep ${place(step.path)} unchanged.`;
     case "split":
-      return "Send the addition as a new message.";
+      return `Send each addition to ${place(step.path)} as a new message after it.`;
     case "move":
       return `Keep ${place(step.path)} the same in every request, and move what changes in it to the end of the prompt.`;
     case "resend":
       return `Change nothing, and send the same prefix again within ${minutesOrHours(step.within_ms)} of its last use.`;
   }
+}
+
+function markerInWords(ttl: string | undefined, { marker, markerCode, lifetime }: Terms): string {
+  return ttl ? (markerCode?.(ttl) ?? `a ${marker} with a lifetime of ${lifetime(ttl)}`) : `a ${marker}`;
+}
+
+/** The first half of `mark_after`. */
+export function newMessageInWords(after: string, tokens: number = 1): string {
+  return tokens === 1
+    ? `Add a short fixed developer message after ${after}, which cannot carry a marker.`
+    : `Add a developer message with ${count(tokens)} tokens of useful fixed text after ${after}.`;
 }
 
 /** Under OpenAI's rules only a content part of a message or a tool result can carry a marker. */

@@ -2,19 +2,21 @@
 import { formatText, toolText } from "../../api/render/layout.js";
 import type { ContentPart, RenderedPrompt } from "../../api/render/rendered-prompt.js";
 import { serviceTierOf } from "../../api/render/renderer.js";
-import { contentPartsOf } from "../../api/request/items.js";
-import { imageKeyOf } from "../../api/request/items.js";
+import { contentPartsOf, imageKeyOf } from "../../api/request/items.js";
 import type { Message, ResolvedItem, ResolvedRequest } from "../../api/request/request.js";
 import { isDeferred } from "../../api/request/tools.js";
 import type { KeyedHash } from "../../keys.js";
 import type { Organization } from "../../organization.js";
 import type { Bill, CacheRules, Plan } from "../rules/rules.js";
+import type { Api } from "./allowed.js";
 
 /** A request with its prompt. */
 export interface RenderedRequest {
   request: ResolvedRequest;
   organization: Organization;
   prompt: Omit<RenderedPrompt, "tokensFrom">;
+  /** The one that it was sent through, which limits its fixes. Responses by default. */
+  api?: Api;
 }
 
 /** A position as `usage` counts it. */
@@ -46,6 +48,7 @@ export const PART = { marked: 1, developer: 2, modelOutput: 4, markable: 8, elig
 export interface RequestDigest {
   at: number;
   rules: CacheRules;
+  api: Api | undefined;
   region: string;
   settings: Record<"model" | "cacheKey" | "tier" | "effort" | "verbosity" | "parallelCalls" | "format", string>;
   /** Empty where the rules do not key the messages by them. */
@@ -79,7 +82,7 @@ export interface RequestDigest {
 }
 
 export function digestOf(
-  { request, prompt, organization }: RenderedRequest,
+  { request, prompt, organization, api }: RenderedRequest,
   plan: Plan,
   hash: KeyedHash,
 ): RequestDigest {
@@ -95,6 +98,7 @@ export function digestOf(
   return {
     at: plan.lookedUpAt,
     rules: plan.rules,
+    api,
     region: hash.ofText(organization.region),
     settings: {
       model: hash.ofFields(request.model),

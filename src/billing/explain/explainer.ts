@@ -6,7 +6,7 @@ import { lifetimesOf, lostCost } from "../cost.js";
 import { PAID_LIFETIMES, writeFields, type Profile } from "../profiles.js";
 import type { Plan, PromptShape } from "../rules/rules.js";
 import type { BilledRequest } from "../usage/usage-log.js";
-import { adviceFor } from "./advice.js";
+import { adviceFor, apiTerms } from "./advice.js";
 import { causeOfMiss, closestTo, lostTokens, matchOf, withoutText, withText } from "./causes.js";
 import type { Explained, PrefixMatch } from "./causes.js";
 import {
@@ -138,7 +138,8 @@ function missOf(current: Explained, match: PrefixMatch | undefined): Explanation
   if (!found) return null;
   const { digest } = current;
   const fix = fixFor(current, match, found);
-  const words = adviceFor({ ...found, fix, hiddenTokens: digest.hiddenTokens }, digest.rules);
+  const { hiddenTokens, rules, api } = digest;
+  const words = adviceFor({ ...found, fix, hiddenTokens }, rules, apiTerms(rules.profile, api));
   return { ...found, lost_tokens: lostTokens(found, digest, match), ...words, fix };
 }
 
@@ -238,7 +239,11 @@ class DigestHistory {
           digest.ends.findLastIndex((_, boundary) => newest.has(keyAt(digest, boundary))),
         ),
       );
-    const found = new Set([deepest(idAt), deepest(entryKeyAt), ...openingKeysOf(digest).map((key) => newest.get(key))]);
+    const found = new Set([
+      deepest(idAt),
+      deepest(entryKeyAt),
+      ...fallbackKeysOf(digest).map((key) => newest.get(key)),
+    ]);
     return [...found]
       .filter((each) => each !== undefined)
       .sort((a, b) => b.order - a.order)
@@ -273,7 +278,7 @@ function indexKeysOf(digest: RequestDigest): string[] {
   return [
     ...atEitherEnd(boundaries).map((boundary) => idAt(digest, boundary)),
     ...atEitherEnd(entries).map((boundary) => entryKeyAt(digest, boundary)),
-    ...openingKeysOf(digest),
+    ...fallbackKeysOf(digest),
   ];
 }
 
@@ -282,7 +287,7 @@ function entryKeyAt(digest: RequestDigest, boundary: number): string {
 }
 
 /** For a request that shares no prefix: the same first message, or the same settings. */
-function openingKeysOf({ region, settings, messageSettings, tools, firstMessage }: RequestDigest): string[] {
+function fallbackKeysOf({ region, settings, messageSettings, tools, firstMessage }: RequestDigest): string[] {
   const all = [...Object.values(settings), ...Object.values(messageSettings), ...tools];
   const short = (hashes: string[]): string => hashes.map((hash) => hash.slice(0, ID_CHARACTERS)).join("");
   return [short([region, settings.cacheKey, firstMessage]), short([region, ...all])];

@@ -121,9 +121,9 @@ export type FixStep =
   | { action: "pad"; path: string | null; tokens: number }
   /** Send this as the earlier request did. */
   | { action: "restore"; path: string }
-  /** Send the text of this message past its first `characters` as a new message. */
+  /** Send the text of this message past its first `characters` as a new message. A marker stays before the cut. */
   | { action: "split"; path: string; characters: number }
-  /** Move what changes in this part to the end of the prompt. */
+  /** Move what changes in this part to a new, unmarked part at the end of the prompt. */
   | { action: "move"; path: string }
   /** Change nothing, and send the prefix again within this time of its last use. */
   | { action: "resend"; within_ms: number };

@@ -2,6 +2,7 @@
 import type { ContentPart } from "../../api/render/rendered-prompt.js";
 import { lifetimeNamed } from "../cost.js";
 import type { CacheRules, Lifetime, PromptShape } from "../rules/rules.js";
+import { allowedUnder } from "./allowed.js";
 import { expiryOf, lastClientPart, partAt, type Explained, type MissAt, type PrefixMatch } from "./causes.js";
 import { PART, shortestCached, visible, type RequestDigest } from "./digest.js";
 import type { FixStep } from "./explanation.js";
@@ -22,8 +23,8 @@ export function fixFor(current: Explained, match: PrefixMatch | undefined, { cau
       const part = lastFixedPart(digest, match);
       // It is no use to cache text that differs each time.
       const changed = match?.difference?.cause === "input_changed" && digest.partEnds[part] > match.shared;
-      const move: FixStep[] = changed ? [{ action: "move", path: match.difference!.path }] : [];
-      return orResend([...move, ...cacheUpTo(current, part)]);
+      if (!changed) return orResend(cacheUpTo(current, part));
+      return [{ action: "move", path: match.difference!.path }, ...cacheUpTo(current, part, withNewLastPart(digest))];
     }
     case "missing_breakpoint":
     case "later_developer_message":
@@ -33,14 +34,28 @@ export function fixFor(current: Explained, match: PrefixMatch | undefined, { cau
       return orResend(cacheUpTo(current, part));
     }
     case "message_extended":
-      return [{ action: "split", path: path!, characters: match!.earlier.lastUserMessage!.length }];
+      return split(current, path!, match!.earlier.lastUserMessage!);
     case "input_changed":
-      return [{ action: "move", path: path! }];
+      return [...roomForLastPart(current), { action: "move", path: path! }];
     case "context_compacted":
       return [];
     default:
       return [{ action: "restore", path: path! }];
   }
+}
+
+function split(current: Explained, path: string, earlier: { index: number; length: number }): FixStep[] {
+  const { partItems, partCharacters, lastUserMessage } = current.digest;
+  const isLast = partItems.at(-1) === earlier.index;
+  const cutsLastPart = isLast && lastUserMessage!.length - partCharacters.at(-1)! < earlier.length;
+  return [...(cutsLastPart ? roomForLastPart(current) : []), { action: "split", path, characters: earlier.length }];
+}
+
+/** An automatic breakpoint that fell on a marker moves on to a new last part, where it may be one too many. */
+function roomForLastPart(current: Explained): FixStep[] {
+  const { digest } = current;
+  const shape = withNewLastPart(digest);
+  return isRefused(shape, digest.rules) ? breakpointAt(current, digest.partEnds.length - 1, shape) : [];
 }
 
 /** The request has written what the next one needs. */
@@ -68,13 +83,13 @@ function shortfall(digest: RequestDigest, part: number): number {
 }
 
 /** What the request lacks to write and look up the prefix that ends with a part. */
-function cacheUpTo(current: Explained, part: number): FixStep[] {
+function cacheUpTo(current: Explained, part: number, shape: PromptShape = shapeOf(current.digest)): FixStep[] {
   const { digest, pathOf } = current;
   const [tokens, path] = [shortfall(digest, part), part < 0 ? null : pathOf(part)];
   const isMessage = digest.partCharacters[part] > 0;
   const pad: FixStep[] = tokens > 0 ? [{ action: "pad", path: isMessage ? path : null, tokens }] : [];
   if (path === null || !digest.rules.profile.ruleSet.takesMarkers) return pad;
-  const steps = breakpointAt(current, part);
+  const steps = breakpointAt(current, part, shape);
   const isMarkable = digest.partFlags[part] & PART.markable;
   if (isMarkable && (isMessage || tokens <= 0)) return [...pad, ...steps];
   // Padding before the input moves every item, so it comes last. It lengthens no tool's prefix.
@@ -87,14 +102,13 @@ function cacheUpTo(current: Explained, part: number): FixStep[] {
 }
 
 /** A marker on the part, unless it has one, and the removal of as many others as keep it from being written. */
-function breakpointAt({ digest, pathOf }: Explained, part: number): FixStep[] {
+function breakpointAt({ digest, pathOf }: Explained, part: number, shape: PromptShape): FixStep[] {
   const { rules } = digest;
-  const shape = shapeOf(digest);
   const target = shape.parts[part];
   const works = (): boolean => !isRefused(shape, rules) && lifetimeAt(shape, rules, target.end) !== undefined;
   const own = target.marker;
   // The request's own lifetime is tried first, but the rules may not allow it before or after another.
-  const markers = own ? [own] : [{}, ...rules.lifetimes.map(({ name }) => ({ ttl: name }))];
+  const markers = own ? [own] : [{}, ...allowedUnder(rules.profile, digest.api).lifetimes.map((ttl) => ({ ttl }))];
   const others = shape.parts.filter((each) => each.marker && each !== target);
   // Later markers compete with it for a write, but the last of them serves the next turn.
   const later = others.filter(({ end }) => end > target.end);
@@ -117,15 +131,14 @@ function breakpointAt({ digest, pathOf }: Explained, part: number): FixStep[] {
 function outliveGap(current: Explained, { earlier, sharedEntry }: PrefixMatch): FixStep[] {
   const { digest, pathOf } = current;
   const { rules } = digest;
-  const { ruleSet, retentions } = rules.profile;
   const gap = digest.at - earlier.at;
   const part = partAt(digest, sharedEntry);
   const lookUp = digest.lookedUp.includes(sharedEntry) ? [] : cacheUpTo(current, part);
   const [inForce, before] = [digest, earlier].map((each) => lifetimeInForce(each, sharedEntry));
   if (inForce.idleMs > before.idleMs && inForce.idleMs >= gap) return lookUp.length > 0 ? lookUp : resend(digest);
 
-  const isOffered = ({ name }: Lifetime): boolean => ruleSet.takesMarkers || retentions.some((each) => each === name);
-  const longer = rules.lifetimes.find((each) => isOffered(each) && each.idleMs > inForce.idleMs && each.idleMs >= gap);
+  const offered = allowedUnder(rules.profile, digest.api).lifetimes.map((name) => lifetimeNamed(rules, name));
+  const longer = offered.find(({ idleMs }) => idleMs > inForce.idleMs && idleMs >= gap);
   if (longer) {
     const isEnough = [digest, earlier].every((each) => {
       const shape = shapeOf(each);
@@ -177,4 +190,11 @@ function shapeOf({ partEnds, partFlags, markerTtls, initialRunEnd, ends, ...dige
   }));
   const boundaries = Array.from(ends, (end) => ({ id: "", end }));
   return { hiddenTokens: digest.hiddenTokens, totalTokens: digest.contentEnd, parts, boundaries };
+}
+
+/** The prompt after a `move` or a `split`. */
+function withNewLastPart(digest: RequestDigest): PromptShape {
+  const shape = shapeOf(digest);
+  shape.parts.push({ id: "", path: "", end: digest.contentEnd + 1, eligible: true, endsInitialDeveloperRun: false });
+  return shape;
 }

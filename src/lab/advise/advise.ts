@@ -27,7 +27,7 @@ import { requestDiff } from "./diff.js";
 import { bodyOf, isChained, type Editable } from "./editable.js";
 import { examine, NO_ADVICE, type Examination } from "./examine.js";
 import { busyKeys, exampleLines, findingsOf, type AttributedLoss, type LogFinding, type Loss } from "./findings.js";
-import type { Marking } from "./markers.js";
+import { termsFor, type Marking } from "./markers.js";
 
 export interface AdviseOptions extends Pick<PrepareOptions, "profile" | "profiles" | "organizations" | "onProgress"> {
   tokenizer?: string;
@@ -89,6 +89,7 @@ export async function advise(trace: Trace, options: AdviseOptions = {}): Promise
     const earlier = earlierTurns(tried);
     const examination = await examine(application, sent, {
       profile,
+      terms: termsFor(sent[0], profile),
       tokenizer: counter.tokenizer,
       played,
       render: (edited) =>

@@ -1,5 +1,6 @@
 // Groups a log's requests by the program that seems to have sent them.
 import { isMessage, textOf } from "../../billing/explain/digest.js";
+import { DATE, sentencesOf } from "../../billing/explain/edits.js";
 import type { Profile } from "../../billing/profiles.js";
 import { contentPartsOf, initialDeveloperMessages } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
@@ -7,7 +8,7 @@ import { nameOf } from "../../api/request/tools.js";
 import { groupsOf } from "../statistics.js";
 import type { TextRequest } from "../traces/trace.js";
 import { Spellings } from "./serialization.js";
-import { DATE, isUniform, sentencesOf } from "./text.js";
+import { isUniform } from "./text.js";
 
 export interface Logged {
   source: TextRequest;

@@ -1,7 +1,7 @@
 // One request before and after the changes, as a unified diff that is short enough to read.
 import { structuredPatch } from "diff";
+import { sentencesOf } from "../../billing/explain/edits.js";
 import type { Fields } from "../traces/fields.js";
-import { sentencesOf } from "./text.js";
 
 const CONTEXT_LINES = 2;
 const MAX_LINES = 80;

@@ -115,7 +115,7 @@ export function isChained({ fields }: Editable): boolean {
   return Boolean(fields.previous_response_id ?? fields.conversation);
 }
 
-export function staysString({ parts }: Item): boolean {
+function staysString({ parts }: Item): boolean {
   return parts.length === 1 && parts[0].isString === true && Object.keys(parts[0].fields).length === 2;
 }
 

@@ -2,46 +2,35 @@
 import { sum } from "simple-statistics";
 import { DEFAULT_OVERFLOW_RPM } from "../../backends/cluster/route.js";
 import { lifetimesOf, uncachedCost } from "../../billing/cost.js";
-import { adviceFor } from "../../billing/explain/advice.js";
 import type { MissCause } from "../../billing/explain/explanation.js";
-import type { CacheRules } from "../../billing/profiles.js";
 import { RateCounter } from "../simulate/fleet.js";
 import type { RequestResult } from "../simulate/scenario.js";
 import type { TextArrival } from "../simulate/simulate.js";
 import { groupsOf } from "../statistics.js";
 import { cacheKeyOf } from "../traces/trace.js";
-import { withSentNames } from "./sent-paths.js";
+import { adviceAsSent } from "./sent-paths.js";
 
-/** What only a whole log can show, each with its message and its fix. */
-const LOG_CAUSES = {
-  date_at_top: [
-    "A date or time in the opening text changes, and nothing after it can be reused.",
-    "Move it to a message at the end of the input.",
-  ],
-  serialization_changed: [
-    "The requests mean the same but are serialized differently, so their tokens differ.",
-    "Serialize what is shared once, and send that same text every time.",
-  ],
-  expired: [
-    "The prefix was cached, but the gap before these requests outlasted its entry.",
-    "Send it more often, or use the lifetime in the proposed changes. Where they name none, a longer lifetime would cost more than it saves.",
-  ],
-  interval_move: [
+/** What only a whole log can show. */
+const LOG_MESSAGES = {
+  date_at_top: "A date or time in the opening text changes, and nothing after it can be reused.",
+  serialization_changed: "The requests mean the same but are serialized differently, so their tokens differ.",
+  expired: "The prefix was cached, but the gap before these requests outlasted its entry.",
+  interval_move:
     "These prompts came from a model that cached at intervals. This one reads only at breakpoints, and none ends the shared text.",
-    "Put the fixed text in a content part of its own, and mark it in every request.",
-  ],
-  unread_writes: [
-    "These requests pay a surcharge to write text that later ones do not read often enough to repay it.",
-    "Write only what is shared, and for no longer than it is needed.",
-  ],
-  busy_key: [
-    "One prompt_cache_key gets more than 15 requests a minute, so its requests may go to machines that lack its tensors.",
-    "Before gpt-5.6, spread the traffic over several keys by a stable rule, such as a hash of the conversation. " +
-      "Later models need no key for routing.",
-  ],
-} satisfies Record<string, [message: string, cure: string]>;
+  unread_writes: "These requests pay a surcharge to write text that later ones do not read often enough to repay it.",
+  busy_key: `One prompt_cache_key gets more than ${DEFAULT_OVERFLOW_RPM} requests a minute, so its requests may go to machines that lack its tensors.`,
+};
 
-export type Cause = MissCause | keyof typeof LOG_CAUSES;
+/** For those that can be left with no change proposed. */
+const LOG_CURES: Partial<Record<Cause, string>> = {
+  expired:
+    "Send it more often, or use the lifetime in the proposed changes. Where they name none, a longer lifetime would cost more than it saves.",
+  busy_key:
+    "Before gpt-5.6, spread the traffic over several keys by a stable rule, such as a hash of the conversation. " +
+    "Later models need no key for routing.",
+};
+
+export type Cause = MissCause | keyof typeof LOG_MESSAGES;
 
 /** What one cause costs. */
 export interface Loss {
@@ -58,7 +47,7 @@ export interface Loss {
 
 export interface LogFinding {
   cause: Cause;
-  /** The field or block to look at. */
+  /** The field or content part to look at. */
   path: string | null;
   message: string;
   cure: string;
@@ -89,15 +78,13 @@ export function findingsOf(charges: AttributedLoss[]): LogFinding[] {
   const isMasked = (group: Loss[]): boolean => group.every((loss) => loss.isMasked);
   const findingOf = (group: AttributedLoss[]): LogFinding => {
     const [{ cause, path, status, cure, example }] = group;
-    const words = wordsFor(cause, path, example.rules);
+    const words = wordsFor(cause, path, example);
     const lines = new Set(group.flatMap((charge) => charge.lines));
     return {
       cause,
       path,
-      message:
-        (isMasked(group) ? "This shows once the other changes are made. " : "") +
-        withSentNames(words.message, example.source),
-      cure: cure ?? withSentNames(words.cure, example.source),
+      message: (isMasked(group) ? "This shows once the other changes are made. " : "") + words.message,
+      cure: cure ?? words.cure,
       requests: lines.size,
       status,
       dollars: sum(group.map(({ dollars }) => dollars)),
@@ -113,13 +100,13 @@ export function findingsOf(charges: AttributedLoss[]): LogFinding[] {
   );
 }
 
-function wordsFor(cause: Cause, path: string | null, rules: CacheRules): Pick<LogFinding, "message" | "cure"> {
-  if (isLogCause(cause)) return { message: LOG_CAUSES[cause][0], cure: LOG_CAUSES[cause][1] };
-  return adviceFor({ cause, path }, rules);
+function wordsFor(cause: Cause, path: string | null, example: TextArrival): Pick<LogFinding, "message" | "cure"> {
+  if (isLogCause(cause)) return { message: LOG_MESSAGES[cause], cure: LOG_CURES[cause] ?? "" };
+  return adviceAsSent({ cause, path }, example);
 }
 
-function isLogCause(cause: Cause): cause is keyof typeof LOG_CAUSES {
-  return cause in LOG_CAUSES;
+function isLogCause(cause: Cause): cause is keyof typeof LOG_MESSAGES {
+  return cause in LOG_MESSAGES;
 }
 
 /** A burst now and then is no reason to split a key. */

@@ -1,6 +1,9 @@
-// What a fix is, and the fixes to a request's tools and settings.
+// A fix for a whole application, and those to its tools and settings. Each only finds where a step applies in all the
+// requests at once. What a profile allows, the words for a step and its edit are those of billing/explain.
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { DEFAULT_EFFORT } from "../../api/request/settings.js";
+import { stepInWords, type Terms } from "../../billing/explain/advice.js";
+import { allowedUnder } from "../../billing/explain/allowed.js";
 import type { Profile } from "../../billing/profiles.js";
 import type { Tokenizer } from "../../models/tokenizer.js";
 import type { TextArrival } from "../simulate/simulate.js";
@@ -22,6 +25,7 @@ export interface Rewrite {
 
 export interface FixContext {
   profile: Profile;
+  terms: Terms;
   tokenizer: Tokenizer;
   /** The application's first so many requests, with these bodies. Undefined if the rules refuse one of them. */
   render(requests: Editable[]): Promise<TextArrival[] | undefined>;
@@ -47,8 +51,8 @@ export const fixToolOrder: Fix = (requests) => {
 /** A program could not send more tools than this in one request. */
 const MAX_TOOLS = 128;
 
-export const sendAllTools: Fix = (requests, { profile }) => {
-  if (profile.ruleSet.lacksAllowedTools) return undefined;
+export const sendAllTools: Fix = (requests, { profile, terms }) => {
+  if (!allowedUnder(profile, requests[0].api).allowedTools) return undefined;
   const all = new Map(requests.flatMap(({ tools }) => tools.map((tool) => [toolName(tool), tool])));
   if (isUniform(requests, ({ tools }) => namesOf(sortedByName(tools))) || all.size > MAX_TOOLS) return undefined;
   const textOf = ({ fields }: Part): string => JSON.stringify(unmarked(fields));
@@ -61,7 +65,7 @@ export const sendAllTools: Fix = (requests, { profile }) => {
     cause: "tools_changed",
     path: "tools",
     change:
-      `Send all ${all.size} tools in every request, in this order: ${namesOf(tools)}. Where a request had fewer, list those ` +
+      `${stepInWords({ action: "restore", path: "`tools`" }, terms)} Send all ${all.size} in every request, in this order: ${namesOf(tools)}. Where a request had fewer, list those ` +
       `in its \`tool_choice\`, as in \`${example}\`, or set that to "none" if it had none.`,
     requests: requests.map((request) => ({
       ...(request.tools.length === all.size ? request : withFields(request, { tool_choice: narrowed(request) })),
@@ -86,10 +90,9 @@ function allowing({ api, tools }: Editable, mode: string): object {
 }
 
 /** Keeps the first effort at the top, and puts each change in the input, where later turns repeat it. */
-export const updateEffortInPlace: Fix = (requests, { profile }) => {
+export const updateEffortInPlace: Fix = (requests, { profile, terms }) => {
   const effortOf = ({ fields }: Editable): unknown => fieldsOf(fields.reasoning).effort ?? DEFAULT_EFFORT;
-  if (!profile.configuration_updates || requests[0].api !== "responses" || isUniform(requests, effortOf))
-    return undefined;
+  if (!allowedUnder(profile, requests[0].api).configurationUpdates || isUniform(requests, effortOf)) return undefined;
   if (requests.some(({ items }) => items.some(({ fields }) => fields.type === "configuration_update")))
     return undefined;
 
@@ -113,19 +116,20 @@ export const updateEffortInPlace: Fix = (requests, { profile }) => {
     cause: "reasoning_effort_changed",
     path: "reasoning.effort",
     change:
-      `Keep \`reasoning.effort\` at "${fixed}". To change it, add \`${JSON.stringify(updateTo("…"))}\` to the end of ` +
-      `\`input\`, and leave that in the history of later turns.${chained}`,
+      `${stepInWords({ action: "restore", path: "`reasoning.effort`" }, terms)} ${terms.alternatives!.reasoning_effort_changed} ` +
+      `The setting stays at "${fixed}", and \`${JSON.stringify(updateTo("…"))}\` goes at the end of \`input\`, ` +
+      `where the history of later turns keeps it.${chained}`,
     requests: requests.map(rewrite),
   };
 };
 
-export const retainLonger: Fix = (requests, { profile }) => {
+export const retainLonger: Fix = (requests, { profile, terms }) => {
   const isShort = requests.some(({ fields }) => fields.prompt_cache_retention === "in_memory");
-  if (!isShort || !profile.retentions.includes("24h")) return undefined;
+  if (!isShort || !allowedUnder(profile, requests[0].api).lifetimes.includes("24h")) return undefined;
   return {
     cause: "expired",
     path: "prompt_cache_retention",
-    change: 'Set `"prompt_cache_retention":"24h"` in the request, if your data may be kept on disk.',
+    change: stepInWords({ action: "set_lifetime", path: null, ttl: "24h", after_expiry: false }, terms),
     requests: requests.map((request) => withFields(request, { prompt_cache_retention: "24h" })),
   };
 };

@@ -1,6 +1,5 @@
 // The limits that make `warmkv simulate` fail in CI, and the field that is most to blame when it does.
 import { sum } from "simple-statistics";
-import { adviceFor } from "../../billing/explain/advice.js";
 import type { MissCause } from "../../billing/explain/explanation.js";
 import { WarmkvError } from "../../errors.js";
 import { count, money, percent, signed } from "../report/report.js";
@@ -8,7 +7,7 @@ import type { TextArrival } from "../simulate/simulate.js";
 import { figuresOf, type SweepResult } from "../simulate/sweep.js";
 import { groupsOf } from "../statistics.js";
 import { missesOf } from "./misses.js";
-import { inSentTerms, withSentNames } from "./sent-paths.js";
+import { adviceAsSent, inSentTerms } from "./sent-paths.js";
 
 /** Both are shares, so 0.05 is 5%. */
 export interface GateLimits {
@@ -87,10 +86,10 @@ async function worstBreak(
   if (kind === undefined) return null;
 
   const { arrival, cause, path, differsAt, requests } = now.get(kind)!;
-  const { source, rules } = arrival;
-  const { message } = adviceFor({ cause, path: path && inSentTerms(path, source) }, rules);
+  const { source } = arrival;
+  const { message } = adviceAsSent({ cause, path: path && inSentTerms(path, source) }, arrival);
   const field = differsAt === undefined ? null : inSentTerms(differsAt, source);
-  return { field, cause, line: source.line, requests, message: withSentNames(message, source) };
+  return { field, cause, line: source.line, requests, message };
 }
 
 interface Break {

@@ -1,5 +1,6 @@
 // The places in a request that can carry a marker, how each API writes one, and the steps that say so.
-import { lifetimesOf } from "../../billing/cost.js";
+import { apiTerms, stepInWords, type Terms } from "../../billing/explain/advice.js";
+import { allowedUnder } from "../../billing/explain/allowed.js";
 import type { Profile } from "../../billing/profiles.js";
 import { fieldsOf, objectsIn, type Fields } from "../traces/fields.js";
 import {
@@ -40,12 +41,6 @@ function usesCacheControl({ api }: Editable, { ruleSet }: Profile): boolean {
   return api === "messages" || (api === "chat" && ruleSet.vendor === "Anthropic");
 }
 
-/** Shortest first. OpenAI's Chat Completions has only the shortest. */
-export function lifetimesFor(request: Editable, profile: Profile): string[] {
-  const all = lifetimesOf(profile).map(({ name }) => name);
-  return request.api === "chat" && !usesCacheControl(request, profile) ? all.slice(0, 1) : all;
-}
-
 /** For each part that can carry a marker, the places that match it, its own first. */
 export function placesOf(request: Editable, { ruleSet }: Profile): Map<Part, string[]> {
   const places = new Map<Part, string[]>();
@@ -76,7 +71,7 @@ export function lifetimeAt(places: string[], { markers }: Marking, lifetimes: st
   return lifetimes.findLast((name) => markers.some(({ place, ttl }) => ttl === name && places.includes(place)));
 }
 
-function hasMarker(fields: Fields): boolean {
+export function hasMarker(fields: Fields): boolean {
   const isInResult = fields.type === "tool_result" && objectsIn(fields.content).some(hasMarker);
   return isInResult || MARKER_FIELDS.some((name) => fields[name]);
 }
@@ -108,7 +103,7 @@ function markerOf(ttl: string, request: Editable, profile: Profile): Fields {
 
 export function withMarking(request: Editable, marking: Marking, profile: Profile): Editable {
   const { mode, ttl } = marking;
-  const [places, lifetimes] = [placesOf(request, profile), lifetimesFor(request, profile)];
+  const [places, { lifetimes }] = [placesOf(request, profile), allowedUnder(profile, request.api)];
   const marked = withoutMarkers(request, (part) => {
     const lifetime = lifetimeAt(places.get(part) ?? [], marking, lifetimes);
     return lifetime ? markerOf(lifetime, request, profile) : {};
@@ -121,12 +116,27 @@ export function withMarking(request: Editable, marking: Marking, profile: Profil
   return mode === "implicit" ? withFields(marked, markerOf(ttl, request, profile)) : marked;
 }
 
+function asField(fields: Fields): string {
+  return `\`${JSON.stringify(fields).slice(1, -1)}\``;
+}
+
+/** The words for the steps of an application whose first request this is. Its places are `named` already. */
+export function termsFor(request: Editable, profile: Profile): Terms {
+  return {
+    ...apiTerms(profile, request.api),
+    marker: named(...Object.keys(markerOf("", request, profile))),
+    markerCode: (ttl) => asField(markerOf(ttl, request, profile)),
+  };
+}
+
+export const TOP_LEVEL = "the request itself";
+
 /** What to do to `requests`, which are not yet marked so. */
 export function markingSteps(requests: Editable[], marking: Marking, profile: Profile): string[] {
   const [first] = requests;
   const { mode, ttl, markers } = marking;
-  const asField = (fields: Fields): string => `\`${JSON.stringify(fields).slice(1, -1)}\``;
-  const [field] = Object.keys(markerOf(ttl, first, profile));
+  const terms = termsFor(first, profile);
+  const unmark = (path: string): string => stepInWords({ action: "unmark", path }, terms);
   const steps: string[] = [];
 
   const places = requests.flatMap((request) => [...placesOf(request, profile)]);
@@ -134,18 +144,18 @@ export function markingSteps(requests: Editable[], marking: Marking, profile: Pr
     const hasString = places.some(([{ isString }, own]) => isString && own.includes(place)) && place !== "instructions";
     const asList = `[{"type":"${FIELD_NAMES[first.api].text}","text":…}]`;
     const how = hasString ? ` A string takes no marker, so send it as \`${asList}\` and mark that part.` : "";
-    steps.push(`Put ${asField(markerOf(ttl, first, profile))} on ${named(place)}.${how}`);
+    steps.push(stepInWords({ action: "mark", path: named(place), ttl }, terms) + how);
   }
   const isMarked = (request: Editable): boolean =>
     [...request.tools, ...itemsOf(request).flatMap((item) => [item, ...item.parts])].some(({ fields }) =>
       hasMarker(fields),
     );
-  if (requests.some(isMarked)) steps.push(`Remove \`${field}\` from every ${markers.length > 0 ? "other " : ""}part.`);
+  if (requests.some(isMarked)) steps.push(unmark(markers.length > 0 ? "every other part" : "every part"));
 
   if (!usesCacheControl(first, profile)) {
     const isInForce = ({ fields }: Editable): boolean => {
       const options = fieldsOf(fields.prompt_cache_options);
-      return (options.mode ?? "implicit") === mode && (options.ttl ?? lifetimesFor(first, profile)[0]) === ttl;
+      return (options.mode ?? "implicit") === mode && (options.ttl ?? allowedUnder(profile).lifetimes[0]) === ttl;
     };
     if (!requests.every(isInForce))
       steps.push(`Set ${asField({ prompt_cache_options: { mode, ttl } })} in the request.`);
@@ -153,7 +163,6 @@ export function markingSteps(requests: Editable[], marking: Marking, profile: Pr
     const isInForce = ({ fields }: Editable): boolean =>
       hasMarker(fields) && (fieldsOf(fields.cache_control).ttl ?? "5m") === ttl;
     if (!requests.every(isInForce)) steps.push(`Set ${asField(markerOf(ttl, first, profile))} in the request.`);
-  } else if (requests.some(({ fields }) => hasMarker(fields)))
-    steps.push("Remove `cache_control` from the request itself.");
+  } else if (requests.some(({ fields }) => hasMarker(fields))) steps.push(unmark(TOP_LEVEL));
   return steps;
 }

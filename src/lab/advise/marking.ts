@@ -2,6 +2,8 @@
 import { sum } from "simple-statistics";
 import { contentPartsOf } from "../../api/request/items.js";
 import { inputCost } from "../../billing/cost.js";
+import { vendorTerms } from "../../billing/explain/advice.js";
+import { allowedUnder } from "../../billing/explain/allowed.js";
 import { itemIndexOf, visible } from "../../billing/explain/digest.js";
 import type { Profile } from "../../billing/profiles.js";
 import type { PrefixHash } from "../../core/prompt/prompt.js";
@@ -10,7 +12,7 @@ import type { Remarks } from "../traces/trace.js";
 import { applicationsOf } from "./applications.js";
 import { asResponses } from "./changed-log.js";
 import { isChained, type Editable } from "./editable.js";
-import { lifetimeAt, lifetimesFor, PART_KINDS, placesOf, type Marking } from "./markers.js";
+import { lifetimeAt, PART_KINDS, placesOf, type Marking } from "./markers.js";
 import { partsByPath } from "./sent-paths.js";
 import { contentIn, digest, isUniform } from "./text.js";
 
@@ -40,18 +42,16 @@ function placesIn(arrivals: TextArrival[], requests: Editable[]): string[][][] {
 /** Markers change no token, so a trial needs no new rendering. */
 function markedArrival(arrival: TextArrival, places: string[][], marking: Marking): TextArrival {
   const lifetimes = arrival.rules.lifetimes.map(({ name }) => name);
-  const blocks = arrival.prompt.parts.map((block, index) => {
+  const parts = arrival.prompt.parts.map((part, index) => {
     const ttl = lifetimeAt(places[index], marking, lifetimes);
-    return ttl || block.marker ? { ...block, marker: ttl ? { ttl } : undefined } : block;
+    return ttl || part.marker ? { ...part, marker: ttl ? { ttl } : undefined } : part;
   });
   const rules = { ...arrival.rules, mode: marking.mode, ttl: marking.ttl };
-  return { ...arrival, prompt: { ...arrival.prompt, parts: blocks }, rules };
+  return { ...arrival, prompt: { ...arrival.prompt, parts }, rules };
 }
 
-const OPENAI_TERMS = { marker: "prompt_cache_breakpoint", implicit: 'mode "implicit"', explicit: 'mode "explicit"' };
-
-function describeMarking({ mode, ttl, markers }: Marking, { ruleSet }: Profile): string {
-  const { terms = OPENAI_TERMS } = ruleSet;
+function describeMarking({ mode, ttl, markers }: Marking, profile: Profile): string {
+  const terms = vendorTerms(profile);
   const where = markers.map((marker) => `${marker.place} (ttl "${marker.ttl}")`);
   const setting = `Use ${terms[mode]}${mode === "implicit" ? ` with ttl "${ttl}"` : ""}`;
   if (where.length > 0) return `${setting}, with a ${terms.marker} only on ${where.join(" and on ")}.`;
@@ -123,7 +123,7 @@ export async function cheapestMarking(
     return best;
   }
 
-  const all = onlyTtl ? [onlyTtl] : lifetimesFor(requests[0], profile);
+  const all = onlyTtl ? [onlyTtl] : allowedUnder(profile, requests[0].api).lifetimes;
   const [shortest] = all;
   let short = logged;
   for (const mode of ["implicit", "explicit"] as const)

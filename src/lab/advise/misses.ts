@@ -35,7 +35,7 @@ const SUMMARY = /summary|so far/i;
 /** Why each request missed, if it did, in the words that the runtime's own explanation would use. */
 export async function missesOf(arrivals: TextArrival[]): Promise<(PricedMiss | undefined)[]> {
   const hash = new KeyedHash(new Uint8Array(KEY_BYTES), "advice");
-  // The runtime compares a request with every recent one. A log is too long for that, so a few are looked up.
+  // The runtime's history forgets, and does not follow a conversation across a compaction. This one does.
   const newest = new Map<string, RequestDigest>();
   const misses: (PricedMiss | undefined)[] = [];
 

@@ -3,7 +3,10 @@ import { inMessagesTerms } from "../../api/messages/translate.js";
 import { contentPartsOf, type ResolvedItem } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { nameOf } from "../../api/request/tools.js";
+import { adviceFor, apiTerms } from "../../billing/explain/advice.js";
+import type { MissAt } from "../../billing/explain/causes.js";
 import { isMessage } from "../../billing/explain/digest.js";
+import type { TextArrival } from "../simulate/simulate.js";
 import { objectsIn } from "../traces/fields.js";
 import type { TextRequest } from "../traces/trace.js";
 import {
@@ -101,8 +104,14 @@ export function inSentTerms(text: string, { request, sent }: TextRequest, edited
   return withSentNames(text.replace(PATH, placeOf), { request, sent });
 }
 
+/** The words for a miss whose path is restated already, with the fields of the API that it was sent through. */
+export function adviceAsSent(miss: MissAt, { source, rules }: TextArrival): ReturnType<typeof adviceFor> {
+  const { message, cure } = adviceFor(miss, rules, apiTerms(rules.profile, source.sent?.api));
+  return { message: withSentNames(message, source), cure: withSentNames(cure, source) };
+}
+
 /** Restates only the names of fields. */
-export function withSentNames(text: string, { request, sent }: Pick<TextRequest, "request" | "sent">): string {
+function withSentNames(text: string, { request, sent }: Pick<TextRequest, "request" | "sent">): string {
   if (sent?.api === "chat") return text.replace(CHAT_NAME, (name) => CHAT_NAMES[name]);
   return sent?.api === "messages" ? inMessagesTerms(text, request.input) : text;
 }

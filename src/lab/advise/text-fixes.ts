@@ -1,5 +1,7 @@
 // Fixes that move, split or pad the text of a prompt.
-import { visible } from "../../billing/explain/digest.js";
+import { newMessageInWords, stepInWords } from "../../billing/explain/advice.js";
+import { shortestCached, visible } from "../../billing/explain/digest.js";
+import { DATE, sentencesOf, splitAt, withoutChanges } from "../../billing/explain/edits.js";
 import { proseOfTokens } from "../random.js";
 import {
   FIELD_NAMES,
@@ -16,10 +18,10 @@ import {
   type Item,
   type Part,
 } from "./editable.js";
-import type { Fix } from "./fixes.js";
-import { unmarked } from "./markers.js";
+import type { Fix, FixContext, Rewrite } from "./fixes.js";
+import { hasMarker, TOP_LEVEL, unmarked } from "./markers.js";
 import { partsByPath } from "./sent-paths.js";
-import { contentIn, DATE, digest, historyKeys, isUniform, openingsOf, sentencesOf } from "./text.js";
+import { contentIn, digest, historyKeys, isUniform, openingsOf } from "./text.js";
 
 /** More than this cannot be moved without changing the prompt's meaning. */
 const MAX_MOVED_CHARACTERS = 400;
@@ -27,14 +29,8 @@ const MAX_MOVED_CHARACTERS = 400;
 const MIN_VERSIONS = 3;
 const QUOTED_CHARACTERS = 60;
 
-interface SplitOpening {
-  /** What is left of each part, and undefined for one that is no text. */
-  kept: (string | undefined)[];
-  moved: string;
-}
-
 /** Moves what changes in the opening, such as a date, to the very end, so that the history can be reused too. */
-export const moveChangingLines: Fix = (requests) => {
+export const moveChangingLines: Fix = (requests, context) => {
   const openings = openingsOf(requests);
   const keys = openings.map((items) => digest(items.map(contentIn)));
   const versions = new Map(keys.flatMap((key, index) => (openings[index].length > 0 ? [[key, openings[index]]] : [])));
@@ -74,13 +70,25 @@ export const moveChangingLines: Fix = (requests) => {
     api === "messages"
       ? "in a new text block at the end of the last user message"
       : `in a new ${[...roles].join(" or ")} message at the end of ${named(FIELD_NAMES[api].list)}`;
-  return {
+  const step = stepInWords({ action: "move", path: named(...places) }, context.terms);
+  return withinMarkerLimit(context, {
     cause: dated ? "date_at_top" : "input_changed",
     path: [...places][0],
-    change: `Cut the sentences that change, such as ${example}, out of ${named(...places)}, and send them ${destination}.`,
+    change: `${step} Cut out the sentences that change, such as ${example}, and send them ${destination}.`,
     requests: rewritten,
-  };
+  });
 };
+
+/** An automatic breakpoint that fell on a marker moves on to a new last part. Where it is then one too many, it goes. */
+async function withinMarkerLimit({ terms, render }: FixContext, rewrite: Rewrite): Promise<Rewrite> {
+  const { change, requests } = rewrite;
+  if (!requests.some(({ fields }) => hasMarker(fields)) || (await render(requests))) return rewrite;
+  return {
+    ...rewrite,
+    change: `${change} ${stepInWords({ action: "unmark", path: TOP_LEVEL }, terms)}`,
+    requests: requests.map((request) => ({ ...request, fields: unmarked(request.fields) })),
+  };
+}
 
 function partsIn(items: Item[]): Part[] {
   return items.flatMap(({ parts }) => parts);
@@ -99,35 +107,27 @@ function sentencesInAll([first, ...others]: Item[][]): Set<string> {
 }
 
 /** Changing text after the last fixed sentence stays where it is, unless it is a short note of the developer's. */
-function splitOpening(items: Item[], fixed: Set<string>): SplitOpening {
+function splitOpening(items: Item[], fixed: Set<string>): ReturnType<typeof withoutChanges> {
   const sentences = sentencesIn(items);
   const tailStart = sentences.findLastIndex((sentence) => fixed.has(sentence)) + 1;
   const tail = sentences.slice(tailStart).join("");
   const movesTail = isDeveloper(items[0]) && tail.length <= MAX_MOVED_CHARACTERS / 2;
 
-  const moved: string[] = [];
-  let position = 0;
-  const stays = (sentence: string): boolean => {
-    const moves = (position++ < tailStart || movesTail) && !fixed.has(sentence);
-    if (moves) moved.push(sentence.trim());
-    return !moves;
-  };
-  const kept = partsIn(items)
-    .map(textIn)
-    .map((text) => text && sentencesOf(text).filter(stays).join(""));
-  const text = moved.join("\n");
-  return { kept, moved: text.length <= MAX_MOVED_CHARACTERS ? text : "" };
+  const changes = (sentence: string, at: number): boolean => (at < tailStart || movesTail) && !fixed.has(sentence);
+  const { kept, moved } = withoutChanges(partsIn(items).map(textIn), changes);
+  return { kept, moved: moved.length <= MAX_MOVED_CHARACTERS ? moved : "" };
 }
 
 /** An earlier version of a message is looked for under its first so many characters, the surest match first. */
 const HEADS = [4096, 512, 64, 0];
 
 /** Where a user message grew since an earlier request, sends the addition as a message of its own. */
-export const appendInsteadOfExtending: Fix = (requests) => {
+export const appendInsteadOfExtending: Fix = (requests, context) => {
   /** The places at which each known text has grown, its end included. */
   const endsOf = new Map<string, number[]>();
   const newest = new Map<string, string>();
   let path: string | undefined;
+  let isMarked = false;
 
   function learn(history: string, text: string): number[] {
     const keys = HEADS.map((length) => digest(history, text.slice(0, length)));
@@ -147,9 +147,15 @@ export const appendInsteadOfExtending: Fix = (requests) => {
       const ends = endsOf.get(key)!;
       if (ends.length === 1) return item;
       path ??= item.place;
-      return ends.map((end, at) => {
+      isMarked ||= item.parts.some(({ fields }) => hasMarker(fields));
+      return splitAt(texts as string[], ends.slice(0, -1)).map((pieces, at): Item => {
         const place = at === 0 ? `the first version of ${named(item.place)}` : `addition ${at} to ${named(item.place)}`;
-        return messageOf(request.api, "user", text.slice(ends[at - 1], end), place);
+        const parts = pieces.map(({ part, text, keepsMarker }, index): Part => {
+          const whole = item.parts[part];
+          const fields = { ...(keepsMarker ? whole.fields : unmarked(whole.fields)), text };
+          return { ...whole, fields, place: index === pieces.length - 1 ? place : whole.place };
+        });
+        return { ...item, fields: at === 0 ? item.fields : { role: "user" }, place, parts };
       });
     });
     return { ...request, items };
@@ -157,8 +163,9 @@ export const appendInsteadOfExtending: Fix = (requests) => {
 
   const rewritten = requests.map(rewrite);
   if (path === undefined) return undefined;
-  const change = `Do not add text to a user message that was sent before, as in ${named(path)}. Send each addition as a new user message after it.`;
-  return { cause: "message_extended", path, change, requests: rewritten };
+  const step = stepInWords({ action: "split", path: named(path), characters: 0 }, context.terms);
+  const change = isMarked ? `${step} A marker stays on the earlier text.` : step;
+  return withinMarkerLimit(context, { cause: "message_extended", path, change, requests: rewritten });
 };
 
 const SHORTEST_SPLIT = 100;
@@ -210,18 +217,18 @@ export const addTextAfterTools: Fix = (requests, { profile }) => {
   if (!takesMarkers || marksAnyPart || !requests.every(isBare)) return undefined;
   const [{ api }] = requests;
   const message = messageOf(api, "developer", AFTER_TOOLS, "that new developer message");
-  const unless = requests.some(isChained) ? ", unless the request continues an earlier response" : "";
+  const unless = requests.some(isChained) ? " A request that continues an earlier response has it already." : "";
   return {
     cause: "missing_breakpoint",
     path: "tools",
-    change: `Tools take no marker, so open ${named(FIELD_NAMES[api].list)} with a fixed developer message, such as "${AFTER_TOOLS}"${unless}.`,
+    change: `${newMessageInWords("`tools`")} It opens ${named(FIELD_NAMES[api].list)}, and may say "${AFTER_TOOLS}"${unless}`,
     requests: requests.map((request) =>
       isChained(request) ? request : { ...request, items: [message, ...request.items] },
     ),
   };
 };
 
-export const padToMinimum: Fix = async (requests, { tokenizer, render }) => {
+export const padToMinimum: Fix = async (requests, { terms, tokenizer, render }) => {
   const openings = openingsOf(requests);
   const lists = openings.filter(({ length }) => length > 0).map(partsIn);
   if (openings[0].length === 0) return undefined;
@@ -235,8 +242,7 @@ export const padToMinimum: Fix = async (requests, { tokenizer, render }) => {
   const { prompt, rules, source } = arrival;
   const byPath = partsByPath(requests[0], source.request);
   const { end = Infinity } = prompt.parts.find(({ path }) => byPath.get(path) === lists[0][at]) ?? {};
-  const step = rules.profile.interval ?? 1;
-  const missing = Math.ceil((rules.minimum + prompt.hiddenTokens) / step) * step - end;
+  const missing = shortestCached(rules, prompt.hiddenTokens) - visible(end, prompt);
   if (missing <= 0) return undefined;
 
   const count = (text: string): number => tokenizer.encode(text).length;
@@ -245,12 +251,11 @@ export const padToMinimum: Fix = async (requests, { tokenizer, render }) => {
   const text =
     fixed + label + proseOfTokens("padding", wanted, (prose) => count(fixed + label + prose) - count(fixed + label));
   const parts = lists.map((list) => list[at]);
+  const step = stepInWords({ action: "pad", path: named(...parts.map(({ place }) => place)), tokens: missing }, terms);
   return {
     cause: "below_minimum",
     path: parts[0].place,
-    change:
-      `Add ${missing} tokens of useful fixed text to the end of ${named(...parts.map(({ place }) => place))}. ` +
-      `The shared prefix ends at token ${visible(end, prompt)}, which is too short to be cached.`,
+    change: `${step} The shared prefix ends at token ${visible(end, prompt)}, which is too short to be cached.`,
     requests: replaced(requests, parts, (part) => [withFields(part, { text })]),
   };
 };

@@ -3,21 +3,6 @@ import { hash } from "node:crypto";
 import { isChained, isDeveloper, itemsOf, textIn, type Editable, type Item } from "./editable.js";
 import { unmarked } from "./markers.js";
 
-const MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}";
-/** A date, a time of day or an epoch time, as programs print them. */
-export const DATE = new RegExp(
-  String.raw`\b(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d|1\d{9}|${MONTH}\.? \d\d?(?:\w\w)?(?:,? \d{4})?|\d\d? ${MONTH}(?: \d{4})?)`,
-);
-/** A sentence or a line. Where none ends soon, a run of text, which stops at a date so that the next is unmoved by it. */
-const SENTENCE = new RegExp(
-  String.raw`[^]{1,200}?(?:[.!?]\s+|\n+)|[^]{1,200}$|[^]{0,200}${DATE.source}\S{0,40}\s*|[^]{1,200}`,
-  "gu",
-);
-
-export function sentencesOf(text: string): string[] {
-  return text.match(SENTENCE) ?? [];
-}
-
 /** A short key for a `Map`, which is slow with long strings. */
 export function digest(...parts: unknown[]): string {
   return hash("sha1", JSON.stringify(parts), "base64");

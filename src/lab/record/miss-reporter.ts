@@ -69,7 +69,7 @@ export class MissReporter {
     const arrival = this.arrivalOf[this.isInBytes ? "bytes" : "hosted"](source) as TextArrival;
     const { prompt, rules } = arrival;
     const plan = await ledger.commit(prompt, rules, now, await ledger.plan(prompt, rules, now));
-    const rendered = { ...arrival, request: source.request };
+    const rendered = { ...arrival, request: source.request, api: source.sent?.api };
     const { miss } = explainer.explain(rendered, plan);
     explainer.remember(String(number), rendered, plan);
     return [...wordsFor(arrival, plan.bill, miss), ...record.warnings];
@@ -96,7 +96,7 @@ function wordsFor({ source, profile, rules, prompt }: TextArrival, predicted: Bi
   if (!miss || -gap > COUNT_TOLERANCE * input) return [figures];
   const where = miss.path === null ? "" : ` at ${inSentTerms(miss.path, source)}`;
   const cost = miss.lost_tokens > 0 ? ` Up to ${lost(miss.lost_tokens)} lost.` : "";
-  const terms = { ...apiTerms(rules), place: (path: string) => inSentTerms(path, source) };
+  const terms = { ...apiTerms(profile, source.sent?.api), place: (path: string) => inSentTerms(path, source) };
   const { cure } = adviceFor({ ...miss, hiddenTokens: prompt.hiddenTokens }, rules, terms);
   const fix = miss.cause !== "first_request" && miss.fix.length > 0 ? [`Fix: ${cure}`] : [];
   return [figures, `Miss: ${CAUSE_TITLES[miss.cause]}${where}.${cost}`, ...fix];

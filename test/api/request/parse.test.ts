@@ -47,11 +47,10 @@ describe("one form", () => {
     expect(plain).toMatchObject({ temperature: 1, store: true, stop: [], prompt_cache_options: null });
   });
 
-  test("cache options get their defaults once they are given", () => {
+  test("cache options get their defaults once they are given, but for the lifetime, which is the profile's", () => {
     const { prompt_cache_options } = parseRequest({ input: "Hi", prompt_cache_options: {} });
     expect(prompt_cache_options).toEqual({
       mode: "implicit",
-      ttl: "30m",
       prewarm: false,
       comparison_response_id: null,
     });

@@ -183,3 +183,19 @@ test.each([
   expect([status, json.error.param]).toEqual([400, param]);
   expect(json.error.message).not.toMatch(/'(input|max_output_tokens|text\.|reasoning\.)/);
 });
+
+test.each([
+  { model: "gpt-6", minutes: 40, fix: { action: "resend" } },
+  { model: "claude-sonnet-5-5", minutes: 10, fix: { action: "set_lifetime", ttl: "1h" } },
+])("the fix for an expiry on $model names only a lifetime that Chat takes", async ({ model, minutes, fix }) => {
+  const { url, clock } = await tinyServer();
+  async function missOf(ttl?: string) {
+    const body = { ...chatAsk(), model, prompt_cache_options: { mode: "explicit", ttl } };
+    const { json } = await send(`${url}/v1/chat/completions`, { body, headers: { "x-warmkv-explain": "true" } });
+    return json.warmkv.explanation.miss;
+  }
+  await missOf();
+  await clock.advance(minutes * 60_000);
+  expect(await missOf()).toMatchObject({ cause: "expired", fix: [fix] });
+  expect(await missOf(fix.ttl)).toBeNull();
+});

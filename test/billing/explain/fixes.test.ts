@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { adviceFor } from "../../../src/billing/explain/advice.js";
+import { adviceFor, apiTerms } from "../../../src/billing/explain/advice.js";
 import type { FixStep } from "../../../src/billing/explain/explanation.js";
 import { HOUR_MS, MINUTE_MS } from "../../../src/clock.js";
 import { RequestError } from "../../../src/errors.js";
@@ -30,6 +30,7 @@ const parts = fc.array(
 /** A program that sends one request after another. */
 const clients = fc.record({
   model: fc.constantFrom(...Object.keys(SHORT_AND_LONG)),
+  api: fc.constantFrom("responses", "responses", "chat"),
   mode: fc.constantFrom("implicit", "explicit"),
   lifetime: fc.constantFrom(0, 0, 1),
   instructions: fc.constantFrom(0, 0, 0, 1200),
@@ -51,12 +52,22 @@ const clients = fc.record({
   gap: fc.constantFrom(1, 1, 1, 6, 31, 61, 12.5 * 60).map((minutes) => minutes * MINUTE_MS),
 });
 
+/** It has all four of Anthropic's markers, with the last on its question, where the automatic breakpoint falls too. */
+const fullClients = fc
+  .tuple(clients, fc.array(fc.constantFrom(20, 1100), { minLength: 3, maxLength: 3 }))
+  .map(([client, lengths]) => ({
+    ...client,
+    model: "claude-sonnet-5-5",
+    fixed: [{ role: "developer", parts: lengths.map((tokens) => ({ tokens, marker: "default" })) }],
+    marksQuestion: true,
+  }));
+
 function requestOf(
-  { model, mode, lifetime, instructions, fixed, varies, marksQuestion, isMoved, isRestored },
+  { model, api, mode, lifetime, instructions, fixed, varies, marksQuestion, isMoved, isRestored },
   count: number,
 ) {
   const turn = isMoved || isRestored ? 2 : count;
-  const lifetimes = SHORT_AND_LONG[model];
+  const lifetimes = SHORT_AND_LONG[model].map((name) => (api === "chat" && name === "12h" ? "30m" : name));
   const partOf = (text: string, marker?) =>
     marker === undefined || !takesMarkers(model) ? text : marked(text, lifetimes[marker]);
   const input = fixed.map(({ role, parts }, item) => ({
@@ -67,8 +78,8 @@ function requestOf(
   const turns = turn * ({ turn: 1, "many turns": 22 }[varies] ?? 0);
   for (let each = 0; each < turns; each++) input.push(user("And?"), { ...user("Yes."), role: "assistant" });
   const question = { question: `Why ${turn}?`, grows: "Why".padEnd(4 + turn, "?") }[varies] ?? "And?";
-  if (isMoved) input.push(user(question));
-  input.push(user(partOf(isMoved ? `What changes: ${count}.` : question, marksQuestion ? "default" : undefined)));
+  input.push(user(partOf(question, marksQuestion ? "default" : undefined)));
+  if (isMoved) input.push(user(`What changes: ${count}.`));
   const ttl = lifetimes[lifetime];
   return {
     model,
@@ -100,7 +111,7 @@ function apply(request, step: FixStep) {
 
 test("a fix is allowed, is not in force already, and removes its cause, until the request hits", async () => {
   const [causes, actions] = [new Set<string>(), new Set<string>()];
-  const property = fc.asyncProperty(clients, async (original) => {
+  const property = fc.asyncProperty(fc.oneof({ arbitrary: clients, weight: 3 }, fullClients), async (original) => {
     const [client, steps, seen] = [{ ...original, isMoved: false, isRestored: false }, [] as FixStep[], [] as string[]];
     const build = (turn: number) => {
       const request = requestOf({ ...client, ...(turn === 1 && client.was) }, turn);
@@ -111,7 +122,7 @@ test("a fix is allowed, is not in force already, and removes its cause, until th
       const { send, clock } = newSession();
       await send(build(1));
       await clock.advance(client.gap);
-      return send(build(2));
+      return send(build(2), { api: client.api });
     }
     // Only the program as it was may be refused.
     let result = await secondRequest().catch((error) => (error instanceof RequestError ? fc.pre(false) : error));
@@ -121,6 +132,7 @@ test("a fix is allowed, is not in force already, and removes its cause, until th
       expect(result.loss).toMatchObject({ cause, lostTokens: lost_tokens });
       expect(lost_tokens).toBeLessThanOrEqual(result.input_tokens - result.bill.read);
       expect(takesMarkers(client.model) ? "" : cure).not.toMatch(/marker|breakpoint|cache_control/);
+      expect(client.api === "chat" ? cure : "").not.toMatch(/12h|configuration_update|additional_tools/);
       expect(seen).not.toContain(`${cause} ${path}`);
       expect(fix).not.toEqual([]);
       seen.push(`${cause} ${path}`);
@@ -140,7 +152,7 @@ test("a fix is allowed, is not in force already, and removes its cause, until th
     }
     expect(result.bill.read).toBeGreaterThan(0);
   });
-  await fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: 600 });
   expect([...actions].sort().join()).toBe("mark,mark_after,move,pad,resend,restore,set_lifetime,split,unmark");
   expect(causes.size).toBeGreaterThanOrEqual(10);
 });
@@ -188,7 +200,8 @@ test("a conversation is compared with its own last turn, however many others cam
 
 test("the cure for a whole log does not put a marker where none is allowed", async () => {
   const { plan } = await newSession().send({ input: "Why?" });
-  const cureAt = (path: string) => adviceFor({ cause: "missing_breakpoint", path }, plan.rules).cure;
-  expect(cureAt("instructions")).toContain("instructions cannot carry one");
+  const cureAt = (path: string) =>
+    adviceFor({ cause: "missing_breakpoint", path }, plan.rules, apiTerms(plan.rules.profile)).cure;
+  expect(cureAt("instructions")).toContain("instructions, which cannot carry");
   expect(cureAt("input[0].content[0]")).toContain("Put a prompt_cache_breakpoint on input[0].content[0]");
 });

@@ -18,14 +18,14 @@ export function newSession() {
   clock.onTick(() => ledger.expire(clock.now()));
   let count = 0;
 
-  async function send(fields, { against = undefined, organization = DEFAULT_ORGANIZATION } = {}) {
+  async function send(fields, { against = undefined, api = undefined, organization = DEFAULT_ORGANIZATION } = {}) {
     const request = resolved(fields);
     const profile = profiles.get(request.model);
     const rules = cacheRulesOf(request, profile, organization);
     const prompt = render(fields, { organization, interval: profile.interval, layout: rules.layout });
     checkPrompt(prompt, rules);
     const plan = await ledger.commit(prompt, rules, clock.now(), await ledger.plan(prompt, rules, clock.now()));
-    const subject = { request, organization, prompt };
+    const subject = { request, organization, prompt, api };
     const id = `resp_${++count}`;
     const explanation = explainer.explain(subject, plan, { comparisonId: against });
     const diagnostics = against && explainer.diagnose(subject, plan, against);

@@ -106,7 +106,7 @@ const field = (text: string) => JSON.parse(`{${text}}`);
 const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
   [/^Set `(.*?)` in the request/, (requests, json) => requests.forEach(({ body }) => Object.assign(body, field(json)))],
   [
-    /^Put `(.*?)` on (.*?)\.(?: A string takes no marker.*)?$/,
+    /^Put `(.*?)` on (.*?), in every request\.(?: A string takes no marker.*)?$/,
     (requests, json, place) => {
       for (const request of requests) {
         for (const part of request.at(place)) request.marked.add(Object.assign(part, field(json)));
@@ -114,13 +114,14 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
     },
   ],
   [
-    /^Remove `(\w+)` from every (?:other )?part/,
+    /^Take the `(\w+)` off every (?:other )?part/,
     (requests, name) => {
       for (const { lists, marked } of requests)
         for (const part of lists.flat()) if (!marked.has(part)) delete part[name];
     },
   ],
-  [/^Remove `(\w+)` from the request itself/, (requests, name) => requests.forEach(({ body }) => delete body[name])],
+  [/^Set (\w+) to "(\w+)", if your/, (requests, name, value) => requests.forEach(({ body }) => (body[name] = value))],
+  [/Take the `(\w+)` off the request itself\.$/, (requests, name) => requests.forEach(({ body }) => delete body[name])],
   [/^Nothing is then cached/, () => {}],
   [
     /^`instructions` can only be a string, so leave it out, and send its parts as a developer message at the start/,
@@ -137,7 +138,7 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
       requests.forEach(({ body }) => body.tools.sort((a: Json, b: Json) => (toolName(a) < toolName(b) ? -1 : 1))),
   ],
   [
-    /^Send all \d+ tools in every request, in this order: (.*?)\. Where .* as in `(.*)`/,
+    /^Keep `tools` unchanged\. Send all \d+ in every request, in this order: (.*?)\. Where .* as in `(.*)`/,
     (requests, names, example) => {
       const all = requests.flatMap(({ body }) => body.tools);
       const tools = names.split(", ").map((name) => all.find((tool) => toolName(tool) === name));
@@ -154,7 +155,7 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
     },
   ],
   [
-    /^Cut the sentences that change, .* out of (`.*`), and send them in a new (\w+) (?:message|block) at the end of/,
+    /^Keep (`.*`) the same in every request, .* Cut out the sentences that change, .*, and send them in a new (\w+) (?:message|block) at the end of/,
     (requests, place, role) => {
       const versions = requests.map((request) => sentences(request.at(place)[0].text));
       for (const [at, request] of requests.entries()) {
@@ -188,13 +189,14 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
     },
   ],
   [
-    /^Add (\d+) tokens of useful fixed text to the end of (.*?)\. The shared/,
-    (requests, tokens, place) => {
-      for (const part of requests.flatMap((request) => request.at(place))) part.text += "x".repeat(Number(tokens));
+    /^Pad (.*?) with ([\d,]+) more tokens of useful fixed text, at its end\./,
+    (requests, place, tokens) => {
+      for (const part of requests.flatMap((request) => request.at(place)))
+        part.text += "x".repeat(Number(tokens.replace(",", "")));
     },
   ],
   [
-    /^Tools take no marker, so open `\w+` with a fixed developer message, such as "(.*)"/,
+    /^Add a short fixed developer message after `tools`, .* It opens `\w+`, and may say "(.*)"/,
     (requests, text) => {
       for (const request of requests) {
         request.messages.unshift({ role: "developer", content: [request.text(text)] });
@@ -203,13 +205,14 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
     },
   ],
   [
-    /^Do not add text to a user message that was sent before, as in `(\w+(?:\[(\d+)\])?)`\. Send each addition as a new user message/,
-    (requests, path, index) => {
+    /^Send each addition to `(\w+(?:\[(\d+)\])?)` as a new message after it\.( A marker stays on the earlier text)?/,
+    (requests, path, index, keepsMarker) => {
       const texts: string[] = [];
       for (const request of requests) {
-        const [{ text }] = request.messages[Number(index ?? 0)].content;
+        const [{ text, ...fields }] = request.messages[Number(index ?? 0)].content;
         texts.push(text.slice(texts.join("").length));
         const added = texts.map((each) => ({ role: "user", content: [request.text(each)] }));
+        if (keepsMarker) Object.assign(added[0].content[0], fields);
         request.messages.splice(Number(index ?? 0), 1, ...added);
         added.forEach(({ content }, at) =>
           request.name(at === 0 ? `the first version of \`${path}\`` : `addition ${at} to \`${path}\``, content[0]),
@@ -218,7 +221,7 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
     },
   ],
   [
-    /^Keep `reasoning.effort` at "(\w+)"\. To change it, add `(.*?)` to the end of `input`, and leave that in the history/,
+    /^Keep `reasoning.effort` unchanged\. .* stays at "(\w+)", and `(.*?)` goes at the end of `input`, where the history/,
     (requests, fixed, update) => {
       const updates: [at: number, item: Json][] = [];
       let active = fixed;
@@ -257,9 +260,9 @@ const STEPS: [RegExp, (requests: Request[], ...found: string[]) => void][] = [
 export function follow(steps: string[], bodies: object[], api: Api): object[] {
   const requests = bodies.map((body) => new Request(body, api));
   for (const step of steps) {
-    const known = STEPS.find(([pattern]) => pattern.test(step));
-    if (!known) throw new Error(`A user would not know what to do: ${step}`);
-    known[1](requests, ...known[0].exec(step)!.slice(1));
+    const known = STEPS.filter(([pattern]) => pattern.test(step));
+    if (known.length === 0) throw new Error(`A user would not know what to do: ${step}`);
+    for (const [pattern, apply] of known) apply(requests, ...pattern.exec(step)!.slice(1));
   }
   return requests.map((request) => request.finished());
 }

@@ -58,6 +58,9 @@ const judged = (app: string, call: number): ResponseRequest => ({
   input: [developer(marked(rules(app))), user(question(app, call))],
 });
 const tools = (app: string) => ["find", "read", "write"].map((name) => tool(name, prose(app + name, 300)));
+/** As many markers as Anthropic allows, if the last part has one too. */
+const threeMarked = (app: string, start = "") =>
+  developer(marked(start + rules(app)), marked(rules(`${app} 2`, 300)), marked(rules(`${app} 3`, 300)));
 const stamp = (call: number) => new Date(Date.UTC(2030, 0, 1, 9, call)).toISOString();
 const settings = (app: string, length = 150) =>
   Array.from({ length: 12 }, (_, at) => prose(`${app} setting ${at}`, length));
@@ -148,6 +151,11 @@ export const BAD: Record<string, [cause: string, status: string, log: Log]> = {
     "saved",
     (app) =>
       calls(10, (call) => ({ input: [developer(marked(rules(app))), user(question(app, 0, 1500 + 500 * call))] })),
+  ],
+  "an extended message that has the fourth marker": [
+    "message_extended",
+    "saved",
+    (app) => calls(10, (call) => ({ input: [threeMarked(app), user(marked(question(app, 0, 1500 + 500 * call)))] })),
   ],
   "a short extended message": [
     "message_extended",
@@ -256,6 +264,12 @@ export const BAD: Record<string, [cause: string, status: string, log: Log]> = {
         ...EXPLICIT,
         input: [developer(marked(`Now: ${stamp(call)}\n${rules(app)}`)), user(question(app, call))],
       })),
+  ],
+  "a date above four markers": [
+    "date_at_top",
+    "saved",
+    (app) =>
+      calls(20, (call) => ({ input: [threeMarked(app, `Now: ${stamp(call)}\n`), user(marked(question(app, call)))] })),
   ],
   "a date that opens a text with no sentences": [
     "date_at_top",

@@ -1,24 +1,25 @@
 // Applies the fix of an explanation to the draft that it was found for.
+import { sentencesOf, splitAt, withoutChanges } from "../../../billing/explain/edits.js";
 import type { FixStep } from "../../../billing/explain/explanation.js";
 import { indicesOf, toolIndexOf } from "../../page-terms.js";
 import { newMessage, type Draft, type DraftPart } from "./draft.js";
 import { toolsOf } from "./request.js";
 
-interface FixContext {
+interface FixInputs {
   /** The draft of the request that it was compared with, if that came from this page. */
   earlier?: Draft;
   padding?: string;
 }
 
 /** Undefined if there is nothing to edit, or if a step needs the user's judgement. */
-export function applyFix(draft: Draft, fix: FixStep[], context: FixContext): Draft | undefined {
+export function applyFix(draft: Draft, fix: FixStep[], context: FixInputs): Draft | undefined {
   const fixed = fix.reduce<Draft | undefined>((last, step) => last && applyStep(last, step, context), draft);
   return fixed === draft ? undefined : fixed;
 }
 
 const SETTINGS: Record<string, keyof Draft> = { model: "profile", "reasoning.effort": "effort", tools: "tools" };
 
-function applyStep(draft: Draft, step: FixStep, { earlier, padding = "" }: FixContext): Draft | undefined {
+function applyStep(draft: Draft, step: FixStep, { earlier, padding = "" }: FixInputs): Draft | undefined {
   const { messages } = draft;
   switch (step.action) {
     case "resend":
@@ -74,19 +75,14 @@ function withMarker(draft: Draft, path: string, marker: string | undefined): Dra
 }
 
 /** Ends a message after so many characters, and makes the rest a message of its own. */
-function split(draft: Draft, item: number, characters: number): Draft {
+function split(draft: Draft, item: number, characters: number): Draft | undefined {
   const message = draft.messages[item];
-  const [kept, added]: DraftPart[][] = [[], []];
-  let left = characters;
-  for (const part of message.parts) {
-    if (left <= 0) added.push(part);
-    else if (left >= part.text.length) kept.push(part);
-    else {
-      kept.push({ ...part, text: part.text.slice(0, left) });
-      added.push({ text: part.text.slice(left) });
-    }
-    left -= part.text.length;
-  }
+  // `characters` counts an image by its digest, which the page does not have.
+  if (message.parts.some(({ image }) => image)) return undefined;
+  const texts = message.parts.map(({ text }) => text);
+  const [kept, added] = splitAt(texts, [characters]).map((pieces) =>
+    pieces.map(({ part, text, keepsMarker }) => (keepsMarker ? { ...message.parts[part], text } : { text })),
+  );
   const halves = [
     { ...message, parts: kept },
     { ...newMessage("user"), parts: added },
@@ -94,17 +90,16 @@ function split(draft: Draft, item: number, characters: number): Draft {
   return { ...draft, messages: draft.messages.toSpliced(item, 1, ...halves) };
 }
 
-/** Gives a part its earlier text again, and sends its new lines last. Only where that part was edited in place. */
+/** Sends last the sentences of a part that it did not have before. Only where that part was edited in place. */
 function moveChange(draft: Draft, earlier: Draft, path: string): Draft | undefined {
   const [item, at] = indicesOf(path) ?? [-1, 0];
   const [now, before] = [draft.messages[item], earlier.messages[item]];
   const isSameMessage =
     now && before?.id === now.id && before.role === now.role && before.parts.length === now.parts.length;
-  if (!isSameMessage || item === draft.messages.length - 1 || now.parts[at].text === before.parts[at].text)
-    return undefined;
-  const oldLines = new Set(before.parts[at].text.split("\n"));
-  const newLines = now.parts[at].text.split("\n").filter((line) => !oldLines.has(line));
-  if (newLines.length === 0) return undefined;
-  const restored = withPart(draft, path, (part) => ({ ...part, text: before.parts[at].text }))!;
-  return { ...restored, messages: [...restored.messages, newMessage("user", newLines.join("\n"))] };
+  if (!isSameMessage || item === draft.messages.length - 1) return undefined;
+  const old = new Set(sentencesOf(before.parts[at].text));
+  const { kept, moved } = withoutChanges([now.parts[at].text], (sentence) => !old.has(sentence));
+  if (!kept[0] || !moved) return undefined;
+  const { messages } = withPart(draft, path, (part) => ({ ...part, text: kept[0]! }))!;
+  return { ...draft, messages: [...messages, newMessage("user", moved)] };
 }
