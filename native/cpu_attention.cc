@@ -83,7 +83,7 @@ std::vector<Tile> listTiles(const Attention& a, const std::vector<Query>& querie
   for (size_t strip = 0; strip < strips; strip++) {
     for (size_t i = 0; i < count; i++) {
       const size_t first = vectors * i / count * lanes, end = std::min(perStrip, vectors * (i + 1) / count * lanes);
-      tiles.push_back({&queries[strip * perStrip + first], end - first, rowOf(a, a.keys, strip, 0), rowOf(a, a.values, strip, 0), a.headDim, nullptr});
+      tiles.push_back({&queries[strip * perStrip + first], end - first, rowOf(a, a.keys, strip, 0), rowOf(a, a.values, strip, 0), a.headDim, a.capacity, nullptr});
     }
   }
   return tiles;

@@ -14,39 +14,74 @@ INLINE void clear(Floats (*partial)[V], size_t dim) {
   for (size_t v = 0; v < V; v++) partial[dim + HIGHEST_SCORE][v] = splat(NO_SCORE);
 }
 
-// out[i] = out[i] × keep + the sum over j of a[i × rowStep + j × step] × b[j × bStep], for ROWS values of i.
+// Fetches the next block's keys and values side by side, since memory serves two streams faster than one.
+struct NextBlock {
+  Prefetcher keys, values;
+
+  // After a tile's last block comes the first of the next KV head.
+  template <class Kv>
+  static INLINE NextBlock after(const Tile& tile, size_t first) {
+    const size_t next = first + BLOCK_KEYS < tile.length() ? first + BLOCK_KEYS : tile.capacity, at = next * tile.headDim * sizeof(Kv);
+    return {{static_cast<const char*>(tile.keys) + at}, {static_cast<const char*>(tile.values) + at}};
+  }
+
+  template <size_t BYTES>
+  INLINE void advance() { keys.advance<BYTES / 2>(), values.advance<BYTES / 2>(); }
+};
+
+// out[i][v] = out[i][v] × keep[v] + the sum over j of a[i × rowStep + j × step] × b(j, v), for ROWS values of i.
 // With no `keep`, what was in `out` is ignored. It fetches PACE bytes ahead for each j.
-template <class Math, size_t ROWS, size_t PACE, size_t V>
-INLINE void multiplyRows(Floats (*out)[V], const Floats* keep, const Word* a, size_t rowStep, size_t step, const void* b, size_t bStep,
-                         size_t length, Prefetcher& ahead) {
+template <class Math, size_t ROWS, size_t PACE, size_t V, class Columns>
+INLINE void multiplyRows(Floats (*out)[V], const Floats* keep, const Word* a, size_t rowStep, size_t step, Columns b, size_t length, NextBlock& ahead) {
   Floats sums[ROWS * V];
   UNROLLED for (size_t i = 0; i < ROWS * V; i++) sums[i] = keep ? out[i / V][i % V] * keep[i % V] : Floats{};
-  for (auto* column = static_cast<const Word*>(b); length > 0; length--, a += step, column += bStep) {
+  for (size_t j = 0; j < length; j++, a += step) {
     ahead.advance<PACE>();
-    UNROLLED for (size_t i = 0; i < ROWS * V; i++) sums[i] = Math::dot((Words)load(column + i % V * LANES), a[i / V * rowStep] - Words{}, sums[i]);
+    Words column[V];
+    UNROLLED for (size_t v = 0; v < V; v++) column[v] = b(j, v);
+    UNROLLED for (size_t i = 0; i < ROWS * V; i++) sums[i] = Math::dot(column[i % V], a[i / V * rowStep] - Words{}, sums[i]);
   }
   UNROLLED for (size_t i = 0; i < ROWS * V; i++) out[i / V][i % V] = sums[i];
 }
 
-// Rows of the cache as factors: where they lie if the arithmetic takes their type, and else widened into `spare`.
-template <class Math, class Kv>
-INLINE const Word* asFactors(const Kv* rows, size_t count, size_t dim, Words* spare) {
-  if constexpr (sizeof(Kv) == sizeof(typename Math::Value)) return reinterpret_cast<const Word*>(rows);
-  else for (size_t i = 0; i < count * dim / LANES; i++) spare[i] = loadHalves(rows + i * LANES) << 16;
-  return reinterpret_cast<const Word*>(spare);
-}
+// Columns that are factors already.
+template <size_t V>
+struct Stored {
+  const Words (*columns)[V];
+  INLINE Words operator()(size_t j, size_t v) const { return columns[j][v]; }
+};
 
-// Values are summed over keys, so a word of two must hold the same value of two keys.
+// Values as columns. They are summed over keys, so a word of two holds the same value of two keys.
 template <class Math, class Kv>
-INLINE const Word* valuesAsFactors(const Kv* rows, size_t count, size_t dim, Words* spare) {
-  if constexpr (Math::PER_WORD == 1) return asFactors<Math>(rows, count, dim, spare);
-  else {
+struct ValueRows {
+  const Kv* rows;
+  size_t count, dim;
+
+  INLINE Words operator()(size_t j, size_t v) const {
+    const Kv* first = rows + j * Math::PER_WORD * dim + v * LANES;
+    if constexpr (sizeof(Kv) == sizeof(Word)) return (Words)load(first);
+    else if constexpr (Math::PER_WORD == 1) return loadHalves(first) << 16;
+    // A last key with no partner is paired with itself, and then has a weight of 0.
+    else return loadHalves(first) | loadHalves(2 * j + 1 < count ? first + dim : first) << 16;
+  }
+
+  // [words][dim]: where they lie if they are factors already, and else in `spare`.
+  INLINE const Word* asFactors(Words* spare) const {
+    if constexpr (sizeof(Kv) == sizeof(Word)) return reinterpret_cast<const Word*>(rows);
     Words* next = spare;
-    for (size_t key = 0; key < count; key += 2, rows += 2 * dim) {
-      for (size_t d = 0; d < dim; d += LANES) *next++ = loadHalves(rows + d) | (key + 1 < count ? loadHalves(rows + dim + d) << 16 : Words{});
+    for (size_t j = 0; j < divideUp(count, Math::PER_WORD); j++) {
+      for (size_t v = 0; v < dim / LANES; v++) *next++ = (*this)(j, v);
     }
     return reinterpret_cast<const Word*>(spare);
   }
+};
+
+// Keys as factors: where they lie if the arithmetic takes their type, and else widened into `spare`.
+template <class Math, class Kv>
+INLINE const Word* keysAsFactors(const Kv* rows, size_t count, size_t dim, Words* spare) {
+  if constexpr (sizeof(Kv) == sizeof(typename Math::Value)) return reinterpret_cast<const Word*>(rows);
+  else for (size_t i = 0; i < count * dim / LANES; i++) spare[i] = loadHalves(rows + i * LANES) << 16;
+  return reinterpret_cast<const Word*>(spare);
 }
 
 template <class Math>
@@ -58,11 +93,6 @@ INLINE void queryAsFactors(const Query& query, size_t dim, Word* to) {
 INLINE void erase(void* copy, size_t bytes) {
   memset(copy, 0, bytes);
   asm volatile("" : : "r"(copy) : "memory");  // or the compiler would drop the stores
-}
-
-template <class Kv>
-INLINE Prefetcher nextBlock(const Kv* rows, size_t dim) {
-  return {reinterpret_cast<const char*>(rows + BLOCK_KEYS * dim)};
 }
 
 // For prefill, each lane is one query. So keys are read as they lie in the cache, and nothing is summed across a vector.
@@ -86,24 +116,24 @@ class ManyQueries {
     clear(partial, dim);
     for (size_t first = segment * SEGMENT_KEYS; first < end; first += BLOCK_KEYS) {
       const size_t count = std::min(BLOCK_KEYS, end - first);
-      score(static_cast<const Kv*>(tile.keys) + first * dim, count);
+      NextBlock ahead = NextBlock::after<Kv>(tile, first);
+      score(static_cast<const Kv*>(tile.keys) + first * dim, count, ahead);
       if (first + count > size_t(tile.queries[0].position) + 1 || count % Math::PER_WORD) maskLaterKeys(first, count);
       weigh(count, partial[dim + HIGHEST_SCORE], partial[dim + TOTAL_WEIGHT]);
-      addValues(static_cast<const Kv*>(tile.values) + first * dim, count, partial);
+      addValues(static_cast<const Kv*>(tile.values) + first * dim, count, partial, ahead);
     }
   }
 
  private:
   static constexpr size_t ROWS = ATTENTION_ROWS[V - 1], WORD_BYTES = Math::PER_WORD * sizeof(Kv);
 
-  void score(const Kv* rows, size_t count) {
-    const Word* keys = asFactors<Math>(rows, count, dim, spare);
+  INLINE void score(const Kv* rows, size_t count, NextBlock& ahead) {
+    const Word* keys = keysAsFactors<Math>(rows, count, dim, spare);
     const size_t words = dim / Math::PER_WORD;
-    Prefetcher ahead = nextBlock(rows, dim);
     size_t key = 0;
     for (; key + ROWS <= count; key += ROWS)
-      multiplyRows<Math, ROWS, ROWS * WORD_BYTES>(scores + key, nullptr, keys + key * words, words, 1, queries, V * LANES, words, ahead);
-    for (; key < count; key++) multiplyRows<Math, 1, 0>(scores + key, nullptr, keys + key * words, words, 1, queries, V * LANES, words, ahead);
+      multiplyRows<Math, ROWS, ROWS * WORD_BYTES>(scores + key, nullptr, keys + key * words, words, 1, Stored<V>{queries}, words, ahead);
+    for (; key < count; key++) multiplyRows<Math, 1, 0>(scores + key, nullptr, keys + key * words, words, 1, Stored<V>{queries}, words, ahead);
   }
 
   // A key that comes after a query gets a weight of exactly 0, and so changes no bit of its result.
@@ -133,11 +163,10 @@ class ManyQueries {
     }
   }
 
-  void addValues(const Kv* rows, size_t count, Floats (*sums)[V]) {
-    const Word* values = valuesAsFactors<Math>(rows, count, dim, spare);
-    Prefetcher ahead = nextBlock(rows, dim);
+  INLINE void addValues(const Kv* rows, size_t count, Floats (*sums)[V], NextBlock& ahead) {
+    const Word* values = ValueRows<Math, Kv>{rows, count, dim}.asFactors(spare);
     for (size_t d = 0; d < dim; d += ROWS)
-      multiplyRows<Math, ROWS, ROWS * WORD_BYTES>(sums + d, keep, values + d, 1, dim, weights, V * LANES, divideUp(count, Math::PER_WORD), ahead);
+      multiplyRows<Math, ROWS, ROWS * WORD_BYTES>(sums + d, keep, values + d, 1, dim, Stored<V>{weights}, divideUp(count, Math::PER_WORD), ahead);
   }
 
   const Tile& tile;
@@ -148,18 +177,18 @@ class ManyQueries {
 };
 
 // Decoding has too few queries to fill the lanes, so these run along the keys, and then along a head's values.
-template <class Math, class Kv>
+template <class Math, class Kv, size_t QUERIES>
 class FewQueries {
  public:
-  static constexpr size_t QUERIES = 4, V = 2, SPAN = V * LANES;
+  static constexpr size_t V = LANES / 4, SPAN = V * LANES;
 
-  static bool fits(const Tile& tile) { return LANES > QUERIES && tile.count <= QUERIES && tile.headDim % SPAN == 0; }
+  static bool fits(const Tile& tile) { return LANES > 4 && tile.count <= QUERIES && tile.headDim % SPAN == 0; }
 
   explicit FewQueries(const Tile& tile) : tile(tile), dim(tile.headDim), words(dim / Math::PER_WORD) {
     for (size_t q = 0; q < QUERIES; q++) queryAsFactors<Math>(tile.queries[std::min(q, tile.count - 1)], dim, queries[q]);
   }
 
-  ~FewQueries() { erase(spare, BLOCK_KEYS * dim * sizeof(typename Math::Value)), erase(columns, words * sizeof columns[0]); }
+  ~FewQueries() { erase(columns, words * sizeof columns[0]); }
 
   void attend(size_t segment, Floats (*partial)[1]) {
     const size_t end = tile.endOf(segment);
@@ -167,9 +196,13 @@ class FewQueries {
     for (size_t q = 0; q < QUERIES; q++) highest[q] = splat(NO_SCORE), total[q] = Floats{};
     for (size_t first = segment * SEGMENT_KEYS; first < end; first += BLOCK_KEYS) {
       const size_t count = std::min(BLOCK_KEYS, end - first);
-      score(static_cast<const Kv*>(tile.keys) + first * dim, count);
-      for (size_t q = 0; q < QUERIES; q++) weigh(q, first, count);
-      addValues(static_cast<const Kv*>(tile.values) + first * dim, count);
+      NextBlock ahead = NextBlock::after<Kv>(tile, first);
+      score(static_cast<const Kv*>(tile.keys) + first * dim, count, ahead);
+      for (size_t q = 0; q < QUERIES; q++) {
+        for (size_t d = 0; d < dim; d += SPAN) ahead.advance<SPAN * sizeof(Kv) * BLOCK_KEYS / 4 / QUERIES>();
+        weigh(q, first, count);
+      }
+      addValues(static_cast<const Kv*>(tile.values) + first * dim, count, ahead);
     }
 
     clear(partial, dim);
@@ -180,11 +213,20 @@ class FewQueries {
   }
 
  private:
-  static constexpr size_t PACE = SPAN * Math::PER_WORD * sizeof(Kv);
+  // This waits for memory, and prefetches do less good in bursts. So each stage fetches a part of the next block:
+  // a quarter each for transposing, scoring and adding the values, and an eighth each for weighing and adding the weights.
+  static constexpr size_t PACE = SPAN * Math::PER_WORD * sizeof(Kv) / 2;
+
+  struct Ones {
+    INLINE Words operator()(size_t, size_t) const { return Math::ONES - Words{}; }
+  };
 
   // Which key of a span is in a lane of vector `v`. Two keys that will share a word are in the same lane.
   template <class Lane>
-  static INLINE Lane keyIn(int v, Lane lane) { return Math::PER_WORD == 2 ? 2 * lane + v : v * int(LANES) + lane; }
+  static INLINE Lane keyIn(int v, Lane lane) {
+    constexpr int PER_WORD = Math::PER_WORD;
+    return PER_WORD * (v / PER_WORD * int(LANES) + lane) + v % PER_WORD;
+  }
 
   static INLINE void transpose(Words (&square)[LANES]) {
     UNROLLED for (size_t times = 1; times < LANES; times *= 2) {
@@ -194,19 +236,22 @@ class FewQueries {
     }
   }
 
-  void score(const Kv* rows, size_t count) {
-    const Word* keys = asFactors<Math>(rows, count, dim, spare);
-    Prefetcher ahead = nextBlock(rows, dim);
+  // Keys are transposed as they lie, and widened only then.
+  INLINE void score(const Kv* rows, size_t count, NextBlock& ahead) {
+    constexpr size_t PARTS = sizeof(typename Math::Value) / sizeof(Kv);
+    const Word* keys = reinterpret_cast<const Word*>(rows);
+    const size_t step = words / PARTS;
     for (size_t span = 0; span * SPAN < count; span++) {
-      for (size_t j = 0; j < words; j += LANES) {
-        for (int v = 0; v < int(V); v++) {
+      for (int v = 0; v < int(V); v++) {
+        for (size_t j = 0; j < step; j += LANES) {
           Words square[LANES];
-          UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = (Words)load(keys + std::min(span * SPAN + keyIn(v, i), count - 1) * words + j);
+          UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = (Words)load(keys + std::min(span * SPAN + keyIn(v, i), count - 1) * step + j);
+          ahead.advance<sizeof square / 2>();
           transpose(square);
-          UNROLLED for (size_t i = 0; i < LANES; i++) columns[j + i][v] = square[i];
+          UNROLLED for (size_t i = 0; i < LANES * PARTS; i++) columns[j * PARTS + i][v] = PARTS == 1 ? square[i] : Math::operand(square[i / PARTS], i % PARTS);
         }
       }
-      multiplyRows<Math, QUERIES, PACE>(scores[span], nullptr, queries[0], MAX_HEAD_DIM, 1, columns, SPAN, words, ahead);
+      multiplyRows<Math, QUERIES, PACE>(scores[span], nullptr, queries[0], MAX_HEAD_DIM, 1, Stored<V>{columns}, words, ahead);
     }
   }
 
@@ -240,25 +285,24 @@ class FewQueries {
     return values;
   }
 
-  void addValues(const Kv* rows, size_t count) {
-    const Word *values = valuesAsFactors<Math>(rows, count, dim, spare), *factors = reinterpret_cast<const Word*>(weights);
+  INLINE void addValues(const Kv* rows, size_t count, NextBlock& ahead) {
+    const Word* factors = reinterpret_cast<const Word*>(weights);
     const size_t length = divideUp(count, Math::PER_WORD);
-    const Floats unscaled[V] = {splat(1), splat(1)};
-    Prefetcher ahead = nextBlock(rows, dim);
+    Floats unscaled[V];
+    UNROLLED for (size_t v = 0; v < V; v++) unscaled[v] = splat(1);
     for (size_t span = 0; span < dim / SPAN; span++) {
       UNROLLED for (size_t i = 0; i < QUERIES * V; i++) sums[span][i / V][i % V] *= keep[i / V];
-      multiplyRows<Math, QUERIES, PACE>(sums[span], unscaled, factors, BLOCK_KEYS, 1, values + span * SPAN, dim, length, ahead);
+      multiplyRows<Math, QUERIES, PACE>(sums[span], unscaled, factors, BLOCK_KEYS, 1, ValueRows<Math, Kv>{rows + span * SPAN, count, dim}, length, ahead);
     }
-    const Words ones = Math::ONES - Words{};
     Floats added[QUERIES][1];
-    multiplyRows<Math, QUERIES, 0>(added, nullptr, factors, BLOCK_KEYS, 1, &ones, 0, length, ahead);
+    multiplyRows<Math, QUERIES, PACE / 2>(added, nullptr, factors, BLOCK_KEYS, 1, Ones{}, length, ahead);
     for (size_t q = 0; q < QUERIES; q++) total[q] = multiplyAdd(total[q], keep[q], added[q][0]);
   }
 
   const Tile& tile;
   const size_t dim, words;
   Word queries[QUERIES][MAX_HEAD_DIM];
-  Words columns[MAX_HEAD_DIM][V], weights[QUERIES][BLOCK_KEYS / LANES], spare[BLOCK_KEYS * MAX_HEAD_DIM / LANES];
+  Words columns[MAX_HEAD_DIM][V], weights[QUERIES][BLOCK_KEYS / LANES];
   Floats scores[BLOCK_KEYS / SPAN][QUERIES][V], sums[MAX_HEAD_DIM / SPAN][QUERIES][V];
   Floats highest[QUERIES], total[QUERIES], keep[QUERIES];  // the same in every lane
 };
@@ -308,7 +352,8 @@ void attendWith(const Tile& tile, size_t onlySegment) {
 
 template <class Math, class Kv>
 void attend(const Tile& tile, size_t onlySegment) {
-  if (FewQueries<Math, Kv>::fits(tile)) attendWith<FewQueries<Math, Kv>, 1>(tile, onlySegment);
+  if (FewQueries<Math, Kv, 3>::fits(tile)) attendWith<FewQueries<Math, Kv, 3>, 1>(tile, onlySegment);
+  else if (FewQueries<Math, Kv, 4>::fits(tile)) attendWith<FewQueries<Math, Kv, 4>, 1>(tile, onlySegment);
   else if (tile.count <= LANES) attendWith<ManyQueries<Math, Kv, 1>, 1>(tile, onlySegment);
   else if (tile.count <= 2 * LANES) attendWith<ManyQueries<Math, Kv, 2>, 2>(tile, onlySegment);
   else attendWith<ManyQueries<Math, Kv, 3>, 3>(tile, onlySegment);

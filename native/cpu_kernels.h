@@ -81,11 +81,12 @@ struct Tile {
   const Query* queries;
   size_t count;
   const void *keys, *values;
-  size_t headDim;
+  size_t headDim, capacity;  // the next KV head begins `capacity` rows on
   float* partials;  // [segments][headDim + 2][lanes of the tile] if its segments are separate tasks, else null
 
-  size_t segments() const { return queries[count - 1].position / SEGMENT_KEYS + 1; }
-  size_t endOf(size_t segment) const { return std::min<size_t>((segment + 1) * SEGMENT_KEYS, queries[count - 1].position + 1); }
+  size_t length() const { return queries[count - 1].position + 1; }
+  size_t segments() const { return divideUp(length(), SEGMENT_KEYS); }
+  size_t endOf(size_t segment) const { return std::min((segment + 1) * SEGMENT_KEYS, length()); }
 };
 
 struct Kernels {

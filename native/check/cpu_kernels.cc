@@ -152,6 +152,7 @@ int main(int, char** arguments) {
     checkAttention(131, 131, 16, 2, 7, false);
     checkAttention(70, 70, 256, 1, 2, true);
     checkAttention(2 * SEGMENT_KEYS + 21, 45, 64, 1, 3, false);
+    checkAttention(99, 40, 128, 2, 4, false);
     checkAttention(SEGMENT_KEYS + 9, 30, 96, 3, 1, true);
     printf("%016llx\n", static_cast<unsigned long long>(digest));
   }
