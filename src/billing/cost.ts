@@ -38,7 +38,7 @@ export function writeMultiplier(profile: Profile, lifetime: string): number {
   return lifetimesOf(profile).find(({ name }) => name === lifetime)?.writeMultiplier ?? 1;
 }
 
-/** A million tokens at a placeholder price cost one unit. A sum that includes any such cost is in units. */
+/** A million tokens at a placeholder price cost one unit. */
 export type Currency = "usd" | "units";
 export const PLACEHOLDER_PRICES = { input_price: 1, output_price: 1, read_multiplier: 0.1 };
 
@@ -51,8 +51,9 @@ export function currencyOf(profile: Profile): Currency {
   return placeholdersIn(profile).length > 0 ? "units" : "usd";
 }
 
+/** Units cannot be added to dollars, so a sum over both kinds is of the dollars alone. */
 export function commonCurrency(all: readonly Currency[]): Currency {
-  return all.includes("units") ? "units" : "usd";
+  return all.includes("usd") ? "usd" : "units";
 }
 
 /** What a listed price depends on. The default is the latest price of a short prompt on the standard tier. */

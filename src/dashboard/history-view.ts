@@ -2,9 +2,8 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { z } from "zod";
 import { priceOf } from "../api/server/reports.js";
-import { commonCurrency, inputTokensOf, uncachedCost, type Currency } from "../billing/cost.js";
 import type { MissCause } from "../billing/explain/explanation.js";
-import { addTotals, NO_TOTALS, type Totals } from "../billing/usage/usage-log.js";
+import { addPriced, noPricedTotals, pricedTotalsOf, type PricedTotals } from "../billing/usage/priced-totals.js";
 import { HOUR_MS, MINUTE_MS } from "../clock.js";
 import type { Runtime } from "../runtime/runtime.js";
 
@@ -25,22 +24,16 @@ export const historyQuery = z.strictObject({
 });
 export type HistoryQuery = z.output<typeof historyQuery>;
 
-export interface Sums extends Totals {
-  /** Had every input token been plain, at the prices of its time. */
-  costWithoutCaching: number;
-  currency: Currency;
-}
-
 /** The requests that missed for one cause under one cache key. The key is left out where the log no longer has it. */
 export interface Loss {
   cause: MissCause;
   cache_key?: string | null;
-  sums: Sums;
+  sums: PricedTotals;
 }
 
 export interface Bucket {
   start_ms: number;
-  sums: Sums;
+  sums: PricedTotals;
   lost_tokens: Partial<Record<MissCause, number>>;
 }
 
@@ -48,11 +41,11 @@ export interface HistoryView {
   start_ms: number;
   end_ms: number;
   bucket_ms: number;
-  total: Sums;
+  total: PricedTotals;
   /** Those with traffic. */
   buckets: Bucket[];
   /** The busiest of `key_count`, whichever key was asked for. */
-  keys: { cache_key: string | null; sums: Sums }[];
+  keys: { cache_key: string | null; sums: PricedTotals }[];
   key_count: number;
   /** Requests of times with too many keys to tell apart. They count in all traffic, and under no key. */
   unattributed: number;
@@ -69,37 +62,37 @@ export async function historyView(
   const end = (Math.floor(clock.now() / bucketMs) + 1) * bucketMs;
   const start = end - count * bucketMs;
   const isWanted = (key: string | null | undefined): boolean => cache_key === undefined || key === cache_key;
-  const [total, byKey, losses] = [noSums(), new Map<string | null, Sums>(), new Map<string, Loss>()];
+  const [total, byKey, losses] = [noPricedTotals(), new Map<string | null, PricedTotals>(), new Map<string, Loss>()];
   const buckets: Bucket[] = [];
   let unattributed = 0;
 
   // A bucket at a time, so that a request never waits for the whole sum.
   for (let startMs = start; startMs < end; startMs += bucketMs, await nextTurn()) {
     const query = { organization, startMs, endMs: startMs + bucketMs, bucketMs };
-    const bucket: Bucket = { start_ms: startMs, sums: noSums(), lost_tokens: {} };
+    const bucket: Bucket = { start_ms: startMs, sums: noPricedTotals(), lost_tokens: {} };
     for (const row of await usage.totals({ ...query, groupBy: ["cacheKey", "profile", "price", "cause"] })) {
       const { labels, merged, totals } = row;
-      const { input: input_price, currency } = priceOf(row, profiles);
-      const sums = { ...totals, currency, costWithoutCaching: uncachedCost(inputTokensOf(totals), { input_price }) };
+      const sums = pricedTotalsOf(totals, priceOf(row, profiles));
       const key = merged ? undefined : (labels.cacheKey ?? null);
       if (key === undefined) unattributed += totals.requests;
       else addTo(byKey, key, sums);
       if (!isWanted(key)) continue;
-      addSums(bucket.sums, sums);
+      addPriced(bucket.sums, sums);
       const cause = labels.cause as MissCause | null;
       if (!cause) continue;
       bucket.lost_tokens[cause] = (bucket.lost_tokens[cause] ?? 0) + totals.lostTokens;
       if (at !== undefined && at !== startMs) continue;
       const id = JSON.stringify({ cause, key });
-      if (!losses.has(id)) losses.set(id, { cause, cache_key: key, sums: noSums() });
-      addSums(losses.get(id)!.sums, sums);
+      if (!losses.has(id)) losses.set(id, { cause, cache_key: key, sums: noPricedTotals() });
+      addPriced(losses.get(id)!.sums, sums);
     }
-    addSums(total, bucket.sums);
+    addPriced(total, bucket.sums);
     if (bucket.sums.requests > 0) buckets.push(bucket);
   }
 
   const keys = Array.from(byKey, ([key, sums]) => ({ cache_key: key, sums }));
-  const byCost = ({ sums: a }: Loss, { sums: b }: Loss): number => b.lostCost - a.lostCost || b.requests - a.requests;
+  const byCost = ({ sums: a }: Loss, { sums: b }: Loss): number =>
+    Number(b.currency === "usd") - Number(a.currency === "usd") || b.lostCost - a.lostCost || b.requests - a.requests;
   return {
     start_ms: start,
     end_ms: end,
@@ -114,18 +107,8 @@ export async function historyView(
   };
 }
 
-function noSums(): Sums {
-  return { ...NO_TOTALS, costWithoutCaching: 0, currency: "usd" };
-}
-
-function addSums(sums: Sums, more: Sums): void {
-  addTotals(sums, more);
-  sums.costWithoutCaching += more.costWithoutCaching;
-  sums.currency = commonCurrency([sums.currency, more.currency]);
-}
-
-function addTo<Key>(map: Map<Key, Sums>, key: Key, more: Sums): void {
+function addTo<Key>(map: Map<Key, PricedTotals>, key: Key, more: PricedTotals): void {
   const sums = map.get(key);
-  if (sums) addSums(sums, more);
+  if (sums) addPriced(sums, more);
   else map.set(key, { ...more });
 }

@@ -40,7 +40,7 @@ test("a log's forecast names its tokenizer, its prices and what it skipped", () 
   const { stdout } = simulate([before, "--compare", fileOf(jsonLines([request, request]))]);
   for (const words of [
     "o200k_base",
-    "Costs are in units, not dollars",
+    "Costs with no price are in units, not dollars",
     "1 skipped",
     "Line 2: Invalid 'input'",
     "The change",

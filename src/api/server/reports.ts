@@ -3,7 +3,6 @@ import type { FastifyInstance, FastifyRequest } from "fastify";
 import { z } from "zod";
 import {
   billedPriceOf,
-  commonCurrency,
   inputTokensOf,
   PLACEHOLDER_PRICES,
   writtenTokens,
@@ -11,7 +10,8 @@ import {
   type Currency,
 } from "../../billing/cost.js";
 import { DEFAULT_PROFILE, REPORTED_LIFETIMES, writeFields, type Profiles } from "../../billing/profiles.js";
-import { addTotals, NO_TOTALS, type Dimension, type UsageRow } from "../../billing/usage/usage-log.js";
+import { addPriced, noPricedTotals, pricedTotalsOf, type PricedTotals } from "../../billing/usage/priced-totals.js";
+import type { Dimension, UsageRow } from "../../billing/usage/usage-log.js";
 import { HOUR_MS, MINUTE_MS } from "../../clock.js";
 import type { Runtime } from "../../runtime/runtime.js";
 import { invalidField, unsupported } from "../request/validate.js";
@@ -171,17 +171,16 @@ export function reportRoutes(app: FastifyInstance, { usage, clock, profiles }: R
 
 /** Sums the rows that differ only in their price. */
 function usageResults(rows: UsageRow[], groups: string[], profiles: Profiles): object[] {
-  const sums = new Map<string, UsageRow & { currency: Currency }>();
+  const sums = new Map<string, UsageRow & { totals: PricedTotals }>();
   for (const row of rows) {
     const key = JSON.stringify([labelsOf(row, groups), row.merged]);
-    const sum = sums.get(key) ?? { ...row, totals: { ...NO_TOTALS }, currency: "usd" };
-    addTotals(sum.totals, row.totals);
-    sums.set(key, { ...sum, currency: commonCurrency([sum.currency, priceOf(row, profiles).currency]) });
+    if (!sums.has(key)) sums.set(key, { ...row, totals: noPricedTotals() });
+    addPriced(sums.get(key)!.totals, pricedTotalsOf(row.totals, priceOf(row, profiles)));
   }
-  return Array.from(sums.values(), (row) => usageResult(row, groups, row.currency));
+  return Array.from(sums.values(), (row) => usageResult(row, groups));
 }
 
-function usageResult(row: UsageRow, groups: string[], currency: Currency): object {
+function usageResult(row: UsageRow & { totals: PricedTotals }, groups: string[]): object {
   const { read, plain, requests, ...totals } = row.totals;
   const inputTokens = inputTokensOf(row.totals);
   return {
@@ -200,7 +199,8 @@ function usageResult(row: UsageRow, groups: string[], currency: Currency): objec
       mean_first_token_ms: requests > 0 ? totals.firstTokenMs / requests : null,
       input_cost: totals.inputCost,
       output_cost: totals.outputCost,
-      currency,
+      currency: totals.currency,
+      unpriced_requests: totals.unpricedRequests,
       merged: row.merged,
     },
   };

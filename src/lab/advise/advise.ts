@@ -1,5 +1,6 @@
 // `warmkv advise`: finds why a log misses, rewrites it, and simulates the saving.
 import { sum } from "simple-statistics";
+import { currencyOf } from "../../billing/cost.js";
 import { Profiles } from "../../billing/profiles.js";
 import { HOUR_MS } from "../../clock.js";
 import { lru } from "../../core/cache/eviction/policy.js";
@@ -9,7 +10,7 @@ import { loadCounter, prepare, type PrepareOptions } from "../simulate/prepare.j
 import type { RequestResult } from "../simulate/scenario.js";
 import type { TextArrival } from "../simulate/simulate.js";
 import { LOGGED, sweep, type Forecast, type SweepResult } from "../simulate/sweep.js";
-import { totalsOf, type RunTotals } from "../simulate/totals.js";
+import { byCost, totalsOf, type RunTotals } from "../simulate/totals.js";
 import { warningsOf } from "../simulate/warnings.js";
 import { UNTIMED } from "../traces/times.js";
 import {
@@ -63,6 +64,7 @@ export async function advise(trace: Trace, options: AdviseOptions = {}): Promise
       skipped: before.forecast.skipped.slice(trace.skipped.length),
       assumed: before.forecast.assumed.slice(log.assumed.length),
     })),
+    ...before.forecast.warnings,
     ...countWarning(before.forecast),
     ...(log.requests.some((source) => source.request && source.isHashed) ? [HASHED] : []),
   ];
@@ -181,8 +183,8 @@ function applicationsIn(results: RequestResult[], logged: Trace, profiles: Profi
     return { source: source as TextRequest, profile, wasOnIntervals };
   });
   const billed = billedBy(results);
-  const ranked = applicationsOf(log).map((application) => ({ application, cost: billed(application).input_cost }));
-  return ranked.sort((a, b) => b.cost - a.cost).map(({ application }) => application);
+  const ranked = applicationsOf(log).map((application) => ({ application, ...billed(application) }));
+  return ranked.sort(byCost("input_cost")).map(({ application }) => application);
 }
 
 /** Tensors play no part in advice, so their figures are left out. */
@@ -259,12 +261,12 @@ function adviceOf(
   const numberByLine = new Map(
     cases.flatMap(({ application }, at) => application.sources.map(({ line }) => [line, at + 1])),
   );
-  const charge = (status: AttributedLoss["status"], loss: Loss): AttributedLoss => ({
-    ...loss,
-    status,
-    example: byLine.get(loss.lines[0])!,
-    applications: loss.lines.map((line) => numberByLine.get(line)!),
-  });
+  const { trace, tokenizer, currency, prices, reconciliation, skipped, assumed } = before.forecast;
+  function charge(status: AttributedLoss["status"], loss: Loss): AttributedLoss {
+    const example = byLine.get(loss.lines[0])!;
+    const dollars = currencyOf(example.profile) === currency ? loss.dollars : 0;
+    return { ...loss, dollars, status, example, applications: loss.lines.map((line) => numberByLine.get(line)!) };
+  }
   const charges = cases.flatMap(({ fixed, remaining }, index) => {
     const saving = proposals[index].before.input_cost - proposals[index].after.input_cost;
     const weight = sum(fixed.map(({ dollars }) => dollars));
@@ -275,7 +277,6 @@ function adviceOf(
   });
   const risks = isTimed ? busyKeys(after.results).map((loss) => charge("at_risk", loss)) : [];
 
-  const { trace, tokenizer, currency, prices, reconciliation, skipped, assumed } = before.forecast;
   return {
     trace,
     warnings,

@@ -41,6 +41,13 @@ export async function gateOf(limits: GateLimits, first: SweepResult, second?: Sw
   const judged = second ?? first;
   const { forecast } = judged;
   if (forecast.runs.length > 1) throw new WarmkvError("A limit judges one run. Give each setting a single value.");
+  const both = [first.forecast, forecast];
+  const isMixed = both.some((each) => each.currency === "usd") && both.some((each) => each.unpriced_requests > 0);
+  if (maxCostIncrease !== undefined && isMixed) {
+    throw new WarmkvError(
+      "A limit on cost cannot weigh models that have a price against those with none. Set prices with --config.",
+    );
+  }
 
   const failures: string[] = [];
   const isTooLow = minHitRate !== undefined && forecast.hit_rate < minHitRate;

@@ -108,7 +108,7 @@ function changesSection({ number, name, changes, example }: Proposal): ReportSec
 
 function applicationsSection({ applications: all, currency }: Advice): ReportSection {
   const shown = all.slice(0, LISTED_APPLICATIONS);
-  const figures = ({ hit_rate, input_cost }: Billed): string[] => [percent(hit_rate), money(input_cost, currency)];
+  const figures = (billed: Billed): string[] => [percent(billed.hit_rate), money(billed.input_cost, billed.currency)];
   const rows = shown.map(({ number, name, model, before, after }) => [
     `${number}: ${name}`,
     model,
@@ -116,7 +116,8 @@ function applicationsSection({ applications: all, currency }: Advice): ReportSec
     ...figures(before),
     ...figures(after),
   ]);
-  const points = shown.flatMap(({ number, name, before, after }) => [
+  const charted = shown.filter(({ before }) => before.currency === currency);
+  const points = charted.flatMap(({ number, name, before, after }) => [
     { x: `${number}: ${name}`, y: after.input_cost, series: "After the changes" },
     { x: `${number}: ${name}`, y: before.input_cost - after.input_cost, series: "Saved" },
   ]);

@@ -24,7 +24,7 @@ export function pricesLine(all: Prices[]): string {
   const source = all.find(({ listed }) => listed)?.listed!.source;
   if (source) sentences.push(`Listed in ${source}`);
   if (all.some(({ placeholders }) => placeholders.length > 0)) {
-    sentences.push(`Costs are in units, not dollars. Set prices with --config, or name a listed model`);
+    sentences.push(`Costs with no price are in units, not dollars. Set prices with --config, or name a listed model`);
   }
   return sentences.join(". ");
 }

@@ -1,6 +1,5 @@
 // The report of `warmkv simulate`.
 import { basename } from "node:path";
-import { commonCurrency } from "../../billing/cost.js";
 import { pricesLine } from "../report/prices.js";
 import {
   count,
@@ -62,8 +61,10 @@ export function comparisonReport(before: SweepResult, after: SweepResult, { chan
   const report = forecastReport(before);
   const { facts, sections } = forecastReport(after);
   const [old, now] = [figuresOf(before.forecast), figuresOf(after.forecast)];
-  const cost = (amount: number): string =>
-    money(amount, commonCurrency([before.forecast.currency, after.forecast.currency]));
+  const { currency } = after.forecast;
+  const costs = [money(old.cost_per_request, before.forecast.currency), money(now.cost_per_request, currency)];
+  const rise =
+    currency === before.forecast.currency ? signed(change.cost_per_request, (by) => money(by, currency)) : "";
   const rowOf = (label: string, figure: keyof ForecastChange, format: (value: number) => string): string[] => [
     label,
     format(old[figure]),
@@ -74,7 +75,7 @@ export function comparisonReport(before: SweepResult, after: SweepResult, { chan
     rowOf("Billed as read", "hit_rate", percent),
     rowOf("Reused", "reuse_rate", percent),
     rowOf("Input tokens per request", "input_tokens_per_request", count),
-    rowOf("Cost per request", "cost_per_request", cost),
+    ["Cost per request", ...costs, rise],
   ];
   const under = (label: string, all: ReportSection[]): ReportSection[] =>
     all.map((section) => ({
@@ -88,7 +89,7 @@ export function comparisonReport(before: SweepResult, after: SweepResult, { chan
   return {
     title: `${names[0]} before, ${names[1]} after`,
     warnings: [before, after].flatMap(({ forecast }, at) => forecast.warnings.map((text) => `${names[at]}: ${text}`)),
-    summary: `A request costs ${cost(old.cost_per_request)} before and ${cost(now.cost_per_request)} after.`,
+    summary: `A request costs ${costs[0]} before and ${costs[1]} after.`,
     facts: { ...report.facts, "Trace after": facts.Trace, "Counted after": facts.Counted },
     sections: [
       ofFirstRun(before.forecast.runs, { heading: "The change", table }),

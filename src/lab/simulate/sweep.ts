@@ -15,9 +15,11 @@ import { shareRuns } from "./threads.js";
 import {
   assumptionsIn,
   edgesOf,
+  inOneCurrency,
   reconcile,
   totalsByCacheKey,
   totalsOf,
+  unpricedWarning,
   type Edges,
   type KeyTotals,
   type Reconciliation,
@@ -79,7 +81,7 @@ export interface SimulatedRun extends RunTotals {
 /** The figures of the first run, and in `runs` the totals of them all. */
 export interface Forecast extends SimulatedRun {
   trace: string;
-  /** What a reader must know before trusting the rest. Left empty with `estimateOnly`. */
+  /** What a reader must know before trusting the rest. With `estimateOnly` the log is not checked. */
   warnings: string[];
   /** Null where the trace has no text. */
   tokenizer: string | null;
@@ -233,7 +235,10 @@ export async function sweep(trace: Trace, settings: Sweep): Promise<SweepResult>
   };
   const forecast = {
     trace: trace.name,
-    warnings: settings.estimateOnly ? [] : await warningsOf(trace, { ...settings, counter }, checked),
+    warnings: [
+      ...(settings.estimateOnly ? [] : await warningsOf(trace, { ...settings, counter }, checked)),
+      ...unpricedWarning(results),
+    ],
     ...runs[0],
     tokenizer: counter?.name ?? null,
     block_tokens: blockTokens,
@@ -249,7 +254,7 @@ export async function sweep(trace: Trace, settings: Sweep): Promise<SweepResult>
     ],
     by_cache_key: totalsByCacheKey(results),
     reconciliation: reconcile(results),
-    usage_only: usageOnlyOf(results),
+    usage_only: usageOnlyOf(inOneCurrency(results)),
     runs,
   };
   return { forecast, results };
@@ -300,7 +305,7 @@ function keyOfPrices({ name, listing, input_price, output_price }: Profile): unk
 }
 
 const COMPARED = ["hit_rate", "reuse_rate", "input_tokens_per_request", "cost_per_request"] as const;
-/** After minus before. Two logs seldom have the same number of requests, so the figures are per request. */
+/** After minus before. Two logs seldom have the same number of requests, so the figures are per request. A cost in units has no difference from one in dollars, which gives NaN. */
 export type ForecastChange = Record<(typeof COMPARED)[number], number>;
 
 export interface Comparison {
@@ -319,5 +324,6 @@ export function figuresOf({ hit_rate, reuse_rate, input_tokens, total_cost, requ
 
 export function compare(before: RunTotals, after: Forecast): Comparison {
   const [old, now] = [figuresOf(before), figuresOf(after)];
+  if (before.currency !== after.currency) now.cost_per_request = NaN;
   return { after, change: Object.fromEntries(COMPARED.map((name) => [name, now[name] - old[name]])) as ForecastChange };
 }

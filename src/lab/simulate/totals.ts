@@ -1,7 +1,6 @@
 // Sums a run's results, and checks them against the usage in the log.
 import {
   addBills,
-  commonCurrency,
   currencyOf,
   isTierPriced,
   type Currency,
@@ -12,8 +11,9 @@ import {
   uncachedCost,
   writtenTokens,
 } from "../../billing/cost.js";
-import { writeFields, type Profile } from "../../billing/profiles.js";
+import { writeFields } from "../../billing/profiles.js";
 import type { Bill } from "../../billing/rules/rules.js";
+import { count } from "../report/report.js";
 import { groupsOf, percentiles, type Percentiles } from "../statistics.js";
 import { cacheKeyOf, isUsageOnly, priceFactorsOf, Remarks, type Remark } from "../traces/trace.js";
 import type { Arrival, RequestResult } from "./scenario.js";
@@ -30,6 +30,8 @@ export interface RunTotals {
   hit_rate: number;
   [written: `write_${string}_tokens`]: number;
   currency: Currency;
+  /** Those that cost units. Costs in dollars leave them out. */
+  unpriced_requests: number;
   input_cost: number;
   output_cost: number;
   total_cost: number;
@@ -39,12 +41,26 @@ export interface RunTotals {
   ttft_ms?: Percentiles;
 }
 
+function isUnpriced({ arrival }: Billed): boolean {
+  return currencyOf(arrival.profile) === "units";
+}
+
+/** Beside requests that cost dollars, those that cost units are given no cost, so that any sum over them all is in dollars. */
+export function inOneCurrency<Result extends Billed>(results: readonly Result[]): readonly Result[] {
+  if (results.every(isUnpriced)) return results;
+  return results.map((result) => {
+    if (!isUnpriced(result)) return result;
+    const profile = { ...result.arrival.profile, input_price: 0, output_price: 0 };
+    return { ...result, arrival: { ...result.arrival, profile } };
+  });
+}
+
 export function totalsOf(results: readonly RequestResult[]): RunTotals {
   let [input, output, reused, forInput, forOutput, forPlainInput] = [0, 0, 0, 0, 0, 0];
   let billed: Bill = { read: 0, writes: {}, plain: 0 };
   const latencies: number[] = [];
-  const profiles = new Set<Profile>();
-  for (const { arrival, bill, inputTokens, outputTokens, reusedTokens, firstTokenMs } of results) {
+  const unpriced = results.filter(isUnpriced).length;
+  for (const { arrival, bill, inputTokens, outputTokens, reusedTokens, firstTokenMs } of inOneCurrency(results)) {
     const { profile } = arrival;
     input += inputTokens;
     output += outputTokens;
@@ -53,7 +69,6 @@ export function totalsOf(results: readonly RequestResult[]): RunTotals {
     forInput += inputCost(bill, profile);
     forOutput += outputCost(outputTokens, profile);
     forPlainInput += uncachedCost(inputTokens, profile);
-    profiles.add(profile);
     if (firstTokenMs !== undefined) latencies.push(firstTokenMs);
   }
   const { read } = billed;
@@ -66,7 +81,8 @@ export function totalsOf(results: readonly RequestResult[]): RunTotals {
     cached_tokens: read,
     hit_rate: read / (input || 1),
     ...writeFields(billed, (lifetime) => `write_${lifetime}_tokens` as const),
-    currency: commonCurrency(Array.from(profiles, currencyOf)),
+    currency: unpriced < results.length ? "usd" : "units",
+    unpriced_requests: unpriced,
     input_cost: forInput,
     output_cost: forOutput,
     total_cost: forInput + forOutput,
@@ -79,12 +95,17 @@ export interface KeyTotals extends RunTotals {
   cache_key: string | null;
 }
 
-/** The most expensive first. */
+/** For sorting: dollars before units, and the most expensive first. */
+export function byCost(field: "input_cost" | "total_cost"): (a: Costed, b: Costed) => number {
+  return (a, b) => Number(b.currency === "usd") - Number(a.currency === "usd") || b[field] - a[field];
+}
+type Costed = Pick<RunTotals, "currency" | "input_cost" | "total_cost">;
+
 export function totalsByCacheKey(results: readonly RequestResult[]): KeyTotals[] {
   const keyOf = ({ arrival }: RequestResult): string | null => cacheKeyOf(arrival.source);
   const groups = groupsOf(results, (result) => [keyOf(result)]);
   const totals = groups.map((group) => ({ cache_key: keyOf(group[0]), ...totalsOf(group) }));
-  return totals.sort((a, b) => b.total_cost - a.total_cost);
+  return totals.sort(byCost("total_cost"));
 }
 
 export interface UsageCounts {
@@ -144,7 +165,7 @@ export function gapsOf(results: readonly Billed[]): Gap[] {
 }
 
 export function reconcile(results: readonly Billed[]): Reconciliation | null {
-  const gaps = gapsOf(results);
+  const gaps = gapsOf(inOneCurrency(results));
   if (gaps.length === 0) return null;
   const wrong = gaps.filter((gap) => sizeOf(gap) > 0).sort((a, b) => sizeOf(b) - sizeOf(a));
   return {
@@ -181,7 +202,7 @@ export interface Edges {
 
 /** Null where nothing is written with such a lifetime. `startedAt` is when the log begins, warm-up included. */
 export function edgesOf(results: readonly RequestResult[], startedAt: number): Edges | null {
-  const writers = results.filter(({ bill }) => writtenTokens(bill) > 0);
+  const writers = inOneCurrency(results).filter(({ bill }) => writtenTokens(bill) > 0);
   const writes = writers.flatMap(({ bill, arrival }) =>
     lifetimesOf(arrival.profile)
       .filter(({ name, idleMs, totalMs }) => totalMs <= idleMs && bill.writes[name] > 0)
@@ -204,6 +225,16 @@ export function edgesOf(results: readonly RequestResult[], startedAt: number): E
     }
   }
   return edges;
+}
+
+/** Names the requests that the costs leave out, if any. */
+export function unpricedWarning(results: readonly Billed[]): string[] {
+  const unpriced = results.filter(isUnpriced);
+  if (unpriced.length === 0 || unpriced.length === results.length) return [];
+  const names = [...new Set(unpriced.map(({ arrival }) => arrival.profile.name))].join(", ");
+  return [
+    `The costs in dollars leave out ${count(unpriced.length)} of the ${count(results.length)} requests, since there is no price for ${names}. Set prices with --config.`,
+  ];
 }
 
 const SNAPSHOT_DATE = /-\d{4}-\d\d-\d\d$/;

@@ -164,5 +164,8 @@ test("a model with no listed price is never reported in dollars", async () => {
   const { json } = await report(`costs?start_time=${start_time}`);
   expect(json.data[0].results.map(({ amount }) => amount.currency).sort()).toEqual(["units", "usd"]);
   const { results } = (await usage.completions({ start_time })).data[0];
-  expect(results).toMatchObject([{ num_model_requests: 3, warmkv: { currency: "units" } }]);
+  const input_cost = expect.closeTo(reports[1].input_cost + reports[2].input_cost, 12);
+  expect(results).toMatchObject([
+    { num_model_requests: 3, warmkv: { currency: "usd", input_cost, unpriced_requests: 1 } },
+  ]);
 });

@@ -4,7 +4,8 @@ import type { VNode } from "preact";
 import { inputTokensOf, writtenTokens } from "../../../billing/cost.js";
 import { CAUSE_TITLES, type MissCause } from "../../../billing/explain/explanation.js";
 import type { Bill } from "../../../billing/rules/rules.js";
-import type { Bucket, HistoryView, Sums } from "../../history-view.js";
+import type { PricedTotals } from "../../../billing/usage/priced-totals.js";
+import type { Bucket, HistoryView } from "../../history-view.js";
 import { count, dayAndTime, decimal, milliseconds, money, percent, plural, saving } from "../format.js";
 import { Card, Chart } from "../parts.js";
 import { linkTo, type Filter } from "./filter.js";
@@ -18,7 +19,7 @@ export function hitRate(bill: Bill): number {
   return bill.read / Math.max(1, inputTokensOf(bill));
 }
 
-export function meanLatency({ firstTokenMs, requests }: Sums): number {
+export function meanLatency({ firstTokenMs, requests }: PricedTotals): number {
   return firstTokenMs / Math.max(1, requests);
 }
 
@@ -26,7 +27,7 @@ export function meanLatency({ firstTokenMs, requests }: Sums): number {
 const LABEL_GAP = 0.27;
 
 interface Series {
-  valueOf(sums: Sums): number;
+  valueOf(sums: PricedTotals): number;
   format(value: number): string;
   /** For the axis and the values over the bars, if `format` is too long. */
   brief?(value: number): string;
@@ -137,14 +138,16 @@ export function HitRate(shown: Shown): VNode {
 export function OtherTrends(shown: Shown): VNode {
   const { total, buckets } = shown.view;
   const dollars = (amount: number): string => money(amount, total.currency);
+  const isCounted = ({ currency }: PricedTotals): boolean => currency === total.currency;
+  const costed = buckets.filter(({ sums }) => isCounted(sums));
   const cost: Series = {
-    valueOf: (sums) => sums.inputCost,
+    valueOf: (sums) => (isCounted(sums) ? sums.inputCost : 0),
     format: dollars,
     brief: (amount) => (total.currency === "usd" ? "$" : "") + decimal(amount),
     bars: "var(--plain)",
-    over: dot(buckets, { x: within(shown.view, 0.5), y: ({ sums }: Bucket) => sums.costWithoutCaching, r: 3 }),
+    over: dot(costed, { x: within(shown.view, 0.5), y: ({ sums }: Bucket) => sums.costWithoutCaching, r: 3 }),
   };
-  const against = `${saving(total.inputCost, total.costWithoutCaching)}, against ○ ${dollars(total.costWithoutCaching)} without caching`;
+  const against = `${saving(total.inputCost, total.costWithoutCaching)}, against ○ ${dollars(total.costWithoutCaching)} without caching${leftOut(total)}`;
   const writes: Series = { valueOf: writtenTokens, format: count, bars: "var(--write)" };
   const latency: Series = {
     valueOf: meanLatency,
@@ -159,6 +162,12 @@ export function OtherTrends(shown: Shown): VNode {
       <Trend title="Time to first token" note="on average" series={latency} shown={shown} />
     </div>
   );
+}
+
+function leftOut({ currency, unpricedRequests }: PricedTotals): string {
+  return currency === "usd" && unpricedRequests > 0
+    ? `, not counting ${plural(unpricedRequests, "request")} with no price`
+    : "";
 }
 
 /** For the causes that lost most. The last is for all the others. */
@@ -180,7 +189,7 @@ export function LostTokens(shown: Shown): VNode {
   const fill = ({ cause }: { cause: MissCause }): string =>
     COLOURS[Math.min(ranked.indexOf(cause), COLOURS.length - 1)];
   const bars = rectY(pieces, { x: within(view, 0.5), x1: within(view, 0.1), x2: within(view, 0.9), y: "tokens", fill });
-  const note = `could have been read, which cost ${money(view.total.lostCost, view.total.currency)}`;
+  const note = `could have been read, which cost ${money(view.total.lostCost, view.total.currency)}${leftOut(view.total)}`;
   return (
     <Trend
       title="Lost tokens"
