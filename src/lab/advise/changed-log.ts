@@ -71,11 +71,13 @@ export function turnsBefore(log: TextRequest[]): (sources: TextRequest[]) => Tex
     log.flatMap((source) => (source.sent?.reply?.id ? [[source.sent.reply.id, source]] : [])),
   );
   return (sources) => {
-    const all = new Set(sources);
-    // A set's iterator also visits what is added on the way.
-    for (const { sent } of all)
-      if (byId.has(sent?.body.previous_response_id)) all.add(byId.get(sent!.body.previous_response_id)!);
-    return [...all].slice(sources.length);
+    const all = new Map(sources.map((source) => [source.line, source]));
+    // A map's iterator also visits what is added on the way.
+    for (const { sent } of all.values()) {
+      const before = byId.get(sent?.body.previous_response_id);
+      if (before && !all.has(before.line)) all.set(before.line, before);
+    }
+    return [...all.values()].slice(sources.length);
   };
 }
 
@@ -86,7 +88,7 @@ const URLS: Record<Api, string> = {
 };
 
 function lineOf(source: TextRequest, tokenizer?: Trace["tokenizer"]): Fields {
-  const { at, line, organization, outputTokens, tier, isHashed, request } = source;
+  const { at, line, organization, outputTokens, tier, isHashed, opaqueTokens, request } = source;
   const { api, body, reply } = (source.sent ? source : withBody(source, asResponses(source))).sent!;
   return {
     timestamp: new Date(at).toISOString(),
@@ -95,6 +97,7 @@ function lineOf(source: TextRequest, tokenizer?: Trace["tokenizer"]): Fields {
     organization,
     output_tokens: outputTokens,
     hashed: isHashed || undefined,
+    opaque_tokens: opaqueTokens,
     request: { ...body, model: request.model },
     // A synthetic model's name says that the text is counted in bytes.
     response: { ...reply, service_tier: tier, warmkv: tokenizer === "bytes" ? { model: "synthetic:tiny" } : undefined },

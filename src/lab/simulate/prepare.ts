@@ -32,6 +32,7 @@ import {
   type TraceRequest,
 } from "../traces/trace.js";
 import { HashedPrompts } from "./hashed-prompts.js";
+import { withPadding } from "./opaque-lengths.js";
 import { BLOCKS, type Arrival } from "./scenario.js";
 import { TextPrompts } from "./text-prompts.js";
 
@@ -166,12 +167,12 @@ export function arrivalMaker(
     const request = takesMarkers ? adapted : { ...adapted, input: logged.input };
     const asked = isLenient ? { ...request, input: [] } : request;
     const cacheRules = isBlocks ? undefined : cacheRulesOf(asked, profile, organization);
-    const prompt = source.request
+    const { source: measured, prompt } = source.request
       ? texts!.promptOf(source, request, { organization, profile, rules: cacheRules })
-      : hashedPromptOf(source, profile);
+      : { source, prompt: hashedPromptOf(source, profile) };
     if (cacheRules) checkPrompt(prompt, cacheRules);
     const timed = cacheRules && lifetimeMs ? withLifetime(cacheRules, lifetimeMs) : cacheRules;
-    return pricedArrival(source, prompt, organization, profile, timed);
+    return pricedArrival(measured, prompt, organization, profile, timed);
   }
 
   return arrivalOf;
@@ -196,7 +197,7 @@ function rendererFor(counter: TokenCounter): PromptRenderer {
   const { tokenizer, chatFormat } = counter;
   // Nothing is stored, so the ids need no secret.
   const options = {
-    tokenizer,
+    tokenizer: withPadding(tokenizer),
     chatFormat,
     context: MAX_PROMPT_TOKENS,
     masterKey: new Uint8Array(KEY_BYTES),

@@ -8,11 +8,12 @@ import { inputTokensOf } from "../../billing/cost.js";
 import type { CacheRules, Profile } from "../../billing/profiles.js";
 import type { Boundary } from "../../core/prompt/prompt.js";
 import type { Organization } from "../../organization.js";
-import { holdsStandIn } from "../traces/opaque.js";
+import { STAND_IN } from "../traces/opaque.js";
 import { LONG_LIST, SharedList, withLists } from "../traces/shared-list.js";
 import type { Remarks, TextRequest } from "../traces/trace.js";
 import { frameAsVendor } from "./framing.js";
 import { LoggedLengths } from "./logged-lengths.js";
+import { OpaqueLengths } from "./opaque-lengths.js";
 import type { Arrival } from "./scenario.js";
 
 interface Settings {
@@ -55,7 +56,7 @@ interface Resumption {
 }
 
 const OPAQUE =
-  "It has an image, a file, a hosted tool, or encrypted or missing history. That counts as a few tokens, so the cost is too low.";
+  "It has an image, a file, a hosted tool, or encrypted or missing history. With no usage to measure it by, that counts as a few tokens, so the cost is too low.";
 const RAN_TOOLS =
   "A hosted tool ran, so its usage sums several passes. All beyond the prompt is priced as plain input.";
 const OTHER_TOKENIZER = "Its vendor publishes no tokenizer, so it is counted with OpenAI's, which gives fewer tokens.";
@@ -68,6 +69,7 @@ const SLACK_TOKENS = 500;
 /** Requests must come in order of arrival. */
 export class TextPrompts {
   private readonly lengths?: LoggedLengths;
+  private readonly opaqueLengths = new OpaqueLengths();
   /** By the last item of its input. The turns of a chain share their items. */
   private readonly rendered = new WeakMap<ResolvedItem, Rendered>();
 
@@ -79,27 +81,19 @@ export class TextPrompts {
     this.lengths = settings.isHosted && settings.trustsUsage ? new LoggedLengths() : undefined;
   }
 
-  /** `request` is the source's, as it is sent to this target. */
-  promptOf(source: TextRequest, request: ResolvedRequest, target: Target): Arrival["prompt"] {
-    const { hasOwnRules, dropsLifetimes, blockTokens, isHosted } = this.settings;
+  /** `request` is the source's, as it is sent to this target. The source is given back with the lengths of its opaque parts. */
+  promptOf(logged: TextRequest, request: ResolvedRequest, target: Target): Pick<Arrival, "source" | "prompt"> {
+    const { hasOwnRules, dropsLifetimes, blockTokens } = this.settings;
     const { organization, profile, rules } = target;
-    const { input } = source.request;
+    const { input } = logged.request;
     const isLong = input.length >= LONG_LIST;
     const settings = [organization.id, profile.name, { ...request, input: null }];
     const from = isLong ? this.resumptionOf(input, settings) : undefined;
     const after = from?.earlier.estimated.at(from.part);
 
-    const shown = from ? { ...request, input: itemsFrom(request.input, from.item) } : request;
     const interval = blockTokens ?? profile.interval;
-    const opaque = new Set<string>();
-    const reframe = (layout: Layout): void => {
-      if (isHosted) frameAsVendor(layout, { ...source, request: shown }, profile);
-      if (from) keepOnlyNew(layout, from.item);
-      for (const { text, path } of layout.parts) if (holdsStandIn(text)) opaque.add(path);
-    };
-    const rendered = this.renderer.render(shown, { organization, interval, layout: rules?.layout, reframe, after });
-    const hiddenTokens = from?.earlier.hiddenTokens ?? rendered.hiddenTokens;
-    const estimate = { ...rendered, hiddenTokens };
+    const { source, estimate, opaque } = this.estimateOf(logged, request, { ...target, interval, from });
+    const { hiddenTokens } = estimate;
     const hasOpaque = opaque.size > 0 || (from?.earlier.hasOpaque ?? false);
     this.remarkOn(source, profile, estimate.totalTokens, hasOpaque);
 
@@ -111,7 +105,7 @@ export class TextPrompts {
       ({ end }, index, all) => !blockTokens || end % blockTokens === 0 || index === all.length - 1,
     );
     const { scope, totalTokens } = fitted;
-    if (!isLong) return { scope, hiddenTokens, totalTokens, parts: marked, boundaries: kept };
+    if (!isLong) return { source, prompt: { scope, hiddenTokens, totalTokens, parts: marked, boundaries: kept } };
 
     const sharedEnd = from?.earlier.parts.at(from.part)!.end ?? 0;
     const lists = from && {
@@ -130,7 +124,48 @@ export class TextPrompts {
     if (from || input.every(isPlain)) {
       this.rendered.set(input.at(-1)!, { source, settings, hiddenTokens, estimated, parts, boundaries, hasOpaque });
     }
-    return withLists({ scope, hiddenTokens, totalTokens }, { parts, boundaries });
+    return { source, prompt: withLists({ scope, hiddenTokens, totalTokens }, { parts, boundaries }) };
+  }
+
+  /** Of what follows `from`. `opaque` has the paths of the parts whose length is not known. */
+  private estimateOf(
+    source: TextRequest,
+    request: ResolvedRequest,
+    { organization, profile, rules, interval, from }: Target & { interval?: number; from?: Resumption },
+  ): { source: TextRequest; estimate: Arrival["prompt"]; opaque: Set<string> } {
+    const { opaqueLengths } = this;
+    const shown = from ? { ...request, input: itemsFrom(request.input, from.item) } : request;
+    const standInsAt = new Map<string, string[]>();
+    const reframe = (layout: Layout): void => {
+      if (this.settings.isHosted) frameAsVendor(layout, { ...source, request: shown }, profile);
+      if (from) keepOnlyNew(layout, from.item);
+      for (const part of layout.parts) {
+        const found = part.text.match(STAND_IN);
+        if (!found) continue;
+        standInsAt.set(part.path, found);
+        part.text = opaqueLengths.padded(part.text);
+      }
+    };
+    const after = from?.earlier.estimated.at(from.part);
+    const render = (): Arrival["prompt"] => {
+      const prompt = this.renderer.render(shown, { organization, interval, layout: rules?.layout, reframe, after });
+      return { ...prompt, hiddenTokens: from?.earlier.hiddenTokens ?? prompt.hiddenTokens };
+    };
+
+    opaqueLengths.adopt(source.opaqueTokens);
+    let estimate = render();
+    if (standInsAt.size === 0) return { source, estimate, opaque: new Set() };
+    const standIns = [...standInsAt.values()].flat();
+    // Where whole prompts are fitted to their usage, that gives these parts their tokens too.
+    const usage = this.lengths || source.ranTools ? undefined : source.logged;
+    const missing = usage && inputTokensOf(usage.bill) - (estimate.totalTokens - estimate.hiddenTokens);
+    if (opaqueLengths.measure(standIns, missing)) estimate = render();
+    const unknown = [...standInsAt].filter(([, found]) => !found.every((each) => opaqueLengths.isKnown(each)));
+    return {
+      source: { ...source, opaqueTokens: opaqueLengths.of(standIns) },
+      estimate,
+      opaque: new Set(unknown.map(([path]) => path)),
+    };
   }
 
   private resumptionOf(input: ResolvedItem[], settings: object): Resumption | undefined {
@@ -164,7 +199,7 @@ export class TextPrompts {
   ): void {
     const { assumed } = this;
     if (!this.lengths || !logged) {
-      if (hasOpaque) assumed.add(OPAQUE, line);
+      if (hasOpaque) assumed.warn(OPAQUE, line);
       if (this.settings.isHosted && profile.ruleSet.vendor !== "OpenAI") assumed.add(OTHER_TOKENIZER, line);
       return;
     }

@@ -79,7 +79,7 @@ async function played(
 
 function gapWarning({ predicted, logged }: Reconciliation): string | undefined {
   if (Math.abs(predicted.input_tokens / logged.input_tokens - 1) > LARGE_GAP) {
-    return `The log's usage has ${count(logged.input_tokens)} input tokens, and its prompts are counted as ${count(predicted.input_tokens)}, so the costs are out by as much. Unless images or files explain that, name the model's tokenizer with --tokenizer.`;
+    return `The log's usage has ${count(logged.input_tokens)} input tokens, and its prompts are counted as ${count(predicted.input_tokens)}, so the costs are out by as much. Name the model's tokenizer with --tokenizer.`;
   }
   const [ours, theirs] = [predicted, logged].map((counts) => counts.cached_tokens / counts.input_tokens);
   const writes = [predicted, logged].map((counts) => counts.cache_write_tokens / counts.input_tokens);

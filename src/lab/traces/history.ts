@@ -61,7 +61,7 @@ export class Histories {
   /** With its history, from the turns added so far. Throws a `RequestError` if that cannot be read. */
   requestOf(turn: Turn, at: number): TextRequest {
     const { line, organization, reply } = turn;
-    const { api, body, parsed, isHashed } = turn.request;
+    const { api, body, parsed, isHashed, opaqueTokens } = turn.request;
     const { items, assumed } = this.conversationOf(turn);
     for (const text of assumed) this.assumed.add(text, line);
     return {
@@ -75,6 +75,7 @@ export class Histories {
       api: api === "chat" ? api : undefined,
       ranTools: reply.ranTools,
       isHashed,
+      opaqueTokens,
       sent: { api, body, reply: { id: reply.id, output: reply.output } },
       request: withLists({ ...parsed, model: modelOf(turn), previous_response_id: null }, { input: items }),
     };

@@ -5,15 +5,11 @@ import { toolList } from "../../api/request/tools.js";
 import { checkLimits, MAX_DEPTH } from "../../api/request/validate.js";
 import { isFields, type Fields } from "./fields.js";
 
-const OPENING = "[opaque ";
+export const STAND_IN = /\[opaque \d{15}\]/g;
 
 /** Short text that is equal for equal values. Its length says nothing of theirs. */
 export function standIn(value: unknown): string {
-  return `${OPENING}${digestOf(value)}]`;
-}
-
-export function holdsStandIn(text: string): boolean {
-  return text.includes(OPENING);
+  return `[opaque ${digestOf(value)}]`;
 }
 
 /** In digits, which take the same few tokens whatever they are. */

@@ -6,7 +6,7 @@ import { countOf, fieldsOf, isFields, labelOf, objectsIn, organizationOf, parseO
 import { apiOf, isBody, looksLikePrompt, requestOf, unknownFieldsIn } from "./request-body.js";
 import { foldEvents, foldStream } from "./streams.js";
 import { timestampsOf, type Timestamp } from "./times.js";
-import type { Api } from "./trace.js";
+import type { Api, OpaqueTokens } from "./trace.js";
 
 /** One call to a model: its request, its response, or both. */
 export interface LogRecord {
@@ -40,6 +40,8 @@ export interface LoggedRequest {
   conversation?: string;
   /** Its text was replaced by hashes. */
   isHashed: boolean;
+  /** From `advise --out`, whose changed requests have no usage to measure them by. */
+  opaqueTokens?: OpaqueTokens;
 }
 
 export interface LoggedResponse {
@@ -127,12 +129,18 @@ export function recordOf(fields: Fields, line: number, timeField?: string): LogR
       parsed: requestOf(body, api),
       conversation: isFields(conversation) ? labelOf(conversation, "id") : labelOf(body, "conversation"),
       isHashed: fields.hashed === true,
+      opaqueTokens: opaqueTokensOf(fields),
     };
   } catch (error) {
     if (!(error instanceof WarmkvError)) throw error;
     record.unreadable = error.message;
   }
   return record;
+}
+
+function opaqueTokensOf({ opaque_tokens: given }: Fields): OpaqueTokens | undefined {
+  if (!isFields(given)) return undefined;
+  return Object.fromEntries(Object.keys(given).map((standIn) => [standIn, countOf(given, standIn) ?? 0]));
 }
 
 /** An SDK sends what is in `extra_body` as fields of the request, and loggers may keep settings apart from the messages. */

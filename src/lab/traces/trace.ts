@@ -28,6 +28,9 @@ interface TraceLine {
   answeredBy?: string;
 }
 
+/** For the stand-in of an opaque part, how many more tokens the part has. */
+export type OpaqueTokens = Record<string, number>;
+
 /** A request with its text. History from `previous_response_id` is already in its `input`. */
 export interface TextRequest extends TraceLine {
   request: ResolvedRequest;
@@ -37,6 +40,7 @@ export interface TextRequest extends TraceLine {
   ranTools?: boolean;
   /** Its text was replaced by hashes, so its length says nothing of the prompt's. */
   isHashed?: boolean;
+  opaqueTokens?: OpaqueTokens;
   /** The body as it was logged, and what a later request can refer to of its response. */
   sent?: { api: Api; body: Fields; reply?: { id?: string; output?: unknown[] } };
 }
