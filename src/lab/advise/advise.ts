@@ -1,6 +1,5 @@
 // `warmkv advise`: finds why a log misses, rewrites it, and simulates the saving.
 import { sum } from "simple-statistics";
-import { currencyOf } from "../../billing/cost.js";
 import { Profiles } from "../../billing/profiles.js";
 import { HOUR_MS } from "../../clock.js";
 import { lru } from "../../core/cache/eviction/policy.js";
@@ -184,7 +183,7 @@ function applicationsIn(results: RequestResult[], logged: Trace, profiles: Profi
   });
   const billed = billedBy(results);
   const ranked = applicationsOf(log).map((application) => ({ application, ...billed(application) }));
-  return ranked.sort(byCost("input_cost")).map(({ application }) => application);
+  return ranked.sort(byCost(({ input_cost }) => input_cost)).map(({ application }) => application);
 }
 
 /** Tensors play no part in advice, so their figures are left out. */
@@ -261,12 +260,12 @@ function adviceOf(
   const numberByLine = new Map(
     cases.flatMap(({ application }, at) => application.sources.map(({ line }) => [line, at + 1])),
   );
-  const { trace, tokenizer, currency, prices, reconciliation, skipped, assumed } = before.forecast;
-  function charge(status: AttributedLoss["status"], loss: Loss): AttributedLoss {
-    const example = byLine.get(loss.lines[0])!;
-    const dollars = currencyOf(example.profile) === currency ? loss.dollars : 0;
-    return { ...loss, dollars, status, example, applications: loss.lines.map((line) => numberByLine.get(line)!) };
-  }
+  const charge = (status: AttributedLoss["status"], loss: Loss): AttributedLoss => ({
+    ...loss,
+    status,
+    example: byLine.get(loss.lines[0])!,
+    applications: loss.lines.map((line) => numberByLine.get(line)!),
+  });
   const charges = cases.flatMap(({ fixed, remaining }, index) => {
     const saving = proposals[index].before.input_cost - proposals[index].after.input_cost;
     const weight = sum(fixed.map(({ dollars }) => dollars));
@@ -277,6 +276,7 @@ function adviceOf(
   });
   const risks = isTimed ? busyKeys(after.results).map((loss) => charge("at_risk", loss)) : [];
 
+  const { trace, tokenizer, currency, prices, reconciliation, skipped, assumed } = before.forecast;
   return {
     trace,
     warnings,

@@ -1,11 +1,12 @@
 // The causes of misses across a whole log, and what each costs.
 import { sum } from "simple-statistics";
 import { DEFAULT_OVERFLOW_RPM } from "../../backends/cluster/route.js";
-import { lifetimesOf, uncachedCost } from "../../billing/cost.js";
+import { currencyOf, lifetimesOf, uncachedCost, type Currency } from "../../billing/cost.js";
 import type { MissCause } from "../../billing/explain/explanation.js";
 import { RateCounter } from "../simulate/fleet.js";
 import type { RequestResult } from "../simulate/scenario.js";
 import type { TextArrival } from "../simulate/simulate.js";
+import { byCost } from "../simulate/totals.js";
 import { groupsOf } from "../statistics.js";
 import { cacheKeyOf } from "../traces/trace.js";
 import { adviceAsSent } from "./sent-paths.js";
@@ -58,6 +59,8 @@ export interface LogFinding {
    */
   status: "saved" | "remains" | "at_risk";
   dollars: number;
+  /** That of `dollars`. */
+  currency: Currency;
   example_lines: number[];
   /** Their numbers in the advice. */
   applications: number[];
@@ -71,10 +74,10 @@ export function exampleLines(lines: Iterable<number>): number[] {
   return [...lines].sort((a, b) => a - b).slice(0, EXAMPLES);
 }
 
-/** One for each cause and status, the most expensive first. Those that other causes mask come last. */
+/** One for each cause, status and currency, the most expensive first. Those that other causes mask come last. */
 export function findingsOf(charges: AttributedLoss[]): LogFinding[] {
-  const byCost = (a: { dollars: number }, b: { dollars: number }): number => b.dollars - a.dollars;
-  const groups = groupsOf(charges.toSorted(byCost), ({ cause, status }) => [cause, status]);
+  const ranked = charges.toSorted((a, b) => b.dollars - a.dollars);
+  const groups = groupsOf(ranked, ({ cause, status, example }) => [cause, status, currencyOf(example.profile)]);
   const isMasked = (group: Loss[]): boolean => group.every((loss) => loss.isMasked);
   const findingOf = (group: AttributedLoss[]): LogFinding => {
     const [{ cause, path, status, cure, example }] = group;
@@ -88,6 +91,7 @@ export function findingsOf(charges: AttributedLoss[]): LogFinding[] {
       requests: lines.size,
       status,
       dollars: sum(group.map(({ dollars }) => dollars)),
+      currency: currencyOf(example.profile),
       example_lines: exampleLines(lines),
       applications: [...new Set(group.flatMap(({ applications }) => applications))].sort((a, b) => a - b),
     };
@@ -96,7 +100,7 @@ export function findingsOf(charges: AttributedLoss[]): LogFinding[] {
     groups
       .filter((group) => isMasked(group) === masked)
       .map(findingOf)
-      .sort(byCost),
+      .sort(byCost(({ dollars }) => dollars)),
   );
 }
 

@@ -75,11 +75,12 @@ function findingsSection({ findings, currency }: Advice): ReportSection {
   const rows = findings.map((finding) => [
     finding.cause,
     count(finding.requests),
-    money(finding.dollars, currency),
+    money(finding.dollars, finding.currency),
     STATUS[finding.status],
     `lines ${finding.example_lines.join(", ")}`,
   ]);
-  const points = findings.map((finding) => ({ x: finding.cause, y: finding.dollars, series: STATUS[finding.status] }));
+  const charted = findings.filter((finding) => finding.currency === currency);
+  const points = charted.map((finding) => ({ x: finding.cause, y: finding.dollars, series: STATUS[finding.status] }));
   return {
     heading: "Why the log misses",
     notes: [...new Set(findings.map(noteOn))],

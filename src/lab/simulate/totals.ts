@@ -96,16 +96,15 @@ export interface KeyTotals extends RunTotals {
 }
 
 /** For sorting: dollars before units, and the most expensive first. */
-export function byCost(field: "input_cost" | "total_cost"): (a: Costed, b: Costed) => number {
-  return (a, b) => Number(b.currency === "usd") - Number(a.currency === "usd") || b[field] - a[field];
+export function byCost<T extends { currency: Currency }>(costOf: (each: T) => number): (a: T, b: T) => number {
+  return (a, b) => Number(b.currency === "usd") - Number(a.currency === "usd") || costOf(b) - costOf(a);
 }
-type Costed = Pick<RunTotals, "currency" | "input_cost" | "total_cost">;
 
 export function totalsByCacheKey(results: readonly RequestResult[]): KeyTotals[] {
   const keyOf = ({ arrival }: RequestResult): string | null => cacheKeyOf(arrival.source);
   const groups = groupsOf(results, (result) => [keyOf(result)]);
   const totals = groups.map((group) => ({ cache_key: keyOf(group[0]), ...totalsOf(group) }));
-  return totals.sort(byCost("total_cost"));
+  return totals.sort(byCost(({ total_cost }) => total_cost));
 }
 
 export interface UsageCounts {

@@ -121,7 +121,7 @@ test("a mix of applications gets the advice that each gets alone, and its change
       const causes = (all: typeof alone) => new Set(all.flatMap(({ findings }) => findings.map(({ cause }) => cause)));
       expect(causes([advice])).toEqual(causes(alone));
       expect(advice.saving).toBeCloseTo(
-        alone.reduce((sum, { saving }) => sum + saving, 0),
+        alone.reduce((sum, { saving, currency }) => sum + (currency === advice.currency ? saving : 0), 0),
         12,
       );
 
@@ -145,9 +145,9 @@ test.each<[string, object, object, RegExp]>([
   ["text", {}, { input: "Hi" }, /^$/],
   ["hashed text", { hashed: true }, { input: "Hi" }, /record without --hash/],
   [
-    "a large image",
+    "less text than was billed",
     { response: { usage: { input_tokens: 3000, input_tokens_details: { cached_tokens: 0 } } } },
-    { input: [{ role: "user", content: [{ type: "input_image", image_url: "https://example.com/map.png" }] }] },
+    { input: "Hi" },
     /usage has 3,000.*may also miss a saving/,
   ],
 ])("says what it cannot see in a log of %s", async (_, fields, request, warning) => {

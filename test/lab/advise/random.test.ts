@@ -39,7 +39,9 @@ test("on any log the advice never costs more, adds up, and is what its written l
       const { advice, changed } = await advise(traceOf([sound, ...lines]));
       expect(advice.saving).toBeGreaterThanOrEqual(-1e-12);
       expect(advice.after.requests).toBe(advice.before.requests);
-      const saved = advice.findings.filter(({ status }) => status === "saved");
+      const saved = advice.findings.filter(
+        ({ status, currency }) => status === "saved" && currency === advice.currency,
+      );
       expect(saved.reduce((sum, { dollars }) => sum + dollars, 0)).toBeCloseTo(advice.saving, 12);
       for (const { dollars } of advice.findings) expect(dollars).toBeGreaterThan(0);
 

@@ -30,7 +30,9 @@ test("a model with no price adds tokens to a simulation, and no dollars", async 
 test("it still gets advice, whose saving is not added to the dollars", async () => {
   const [alone, both] = await Promise.all([advise(priced), advise([...unpriced, ...priced])]);
   expect(both.saving).toBe(alone.saving);
-  expect(both.findings.map(({ dollars }) => dollars)).toEqual(alone.findings.map(({ dollars }) => dollars));
+  expect(both.findings.filter(({ currency }) => currency === "usd")).toMatchObject(
+    alone.findings.map(({ dollars }) => ({ dollars })),
+  );
   expect(both.applications.map(({ before }) => before.currency)).toEqual(["usd", "units"]);
   expect(both.applications[1].changes).not.toEqual([]);
 });
