@@ -1,6 +1,7 @@
 // The ledger: which prefixes are billed as a read, and until when. It holds no tensors and no text.
 import { setImmediate } from "node:timers/promises";
 import FlatQueue from "flatqueue";
+import type { RetainedPrefix } from "../core/cache/sealer.js";
 import type { PrefixHash } from "../core/prompt/prompt.js";
 import type {
   Bill,
@@ -13,7 +14,6 @@ import type {
   Plan,
   PromptShape,
   RecordStore,
-  RetainedEntry,
   Times,
 } from "./rules/rules.js";
 
@@ -112,7 +112,7 @@ function applyRules(
 
   const found = new Map<PrefixHash, Entry>();
   const entries = new Map<PrefixHash, Entry>();
-  const retained: RetainedEntry[] = [];
+  const retained: RetainedPrefix[] = [];
   let index = 0;
   const boundaries = considered.map(({ id, end, skip }): BoundaryLookup => {
     if (skip) return { id, end, lookup: skip };

@@ -35,7 +35,5 @@ async function runAdvise(source: string, flags: AdviseFlags): Promise<void> {
   const options = { profile, tokenizer, organizations, profiles: new Profiles(profiles), onProgress: showProgress };
   const { advice, changed } = await advise(await openTrace(source, flags), options);
   if (out !== undefined) await writeLog(out, changed);
-  // A script that reads only the totals would never learn of these.
-  if (flags.json) for (const text of advice.warnings) console.error(`Warning: ${text}`);
   await present(advice, adviceReport(advice), flags);
 }

@@ -5,7 +5,7 @@ import { DEFAULT_OVERFLOW_RPM } from "../backends/cluster/route.js";
 import type { RunningCluster } from "../backends/cluster/up.js";
 import { WarmkvError } from "../errors.js";
 import { checkHost } from "../api/server/access.js";
-import { configFrom, withRuntimeOptions, type RuntimeFlags } from "./options.js";
+import { configFrom, modelFlagsOf, withRuntimeOptions, type RuntimeFlags } from "./options.js";
 import { printJson } from "./output.js";
 import { atMost, fixedPort, portNumber, positiveNumber } from "./parsers.js";
 import { nextSignal } from "./serve.js";
@@ -54,10 +54,9 @@ function withStep(command: Command): Command {
 }
 
 async function runUp(flags: UpFlags): Promise<void> {
-  const { model, device, precision, backend, context, tokenizer, nodes } = flags;
-  const threads = flags.threads ?? Math.max(1, Math.floor(availableParallelism() / nodes));
-  const passed = Object.entries({ model, device, precision, backend, context, tokenizer, threads }).flatMap(
-    ([name, value]) => (value === undefined ? [] : [`--${name}=${value}`]),
+  const threads = flags.threads ?? Math.max(1, Math.floor(availableParallelism() / flags.nodes));
+  const passed = Object.entries(modelFlagsOf({ ...flags, threads })).flatMap(([name, value]) =>
+    value === undefined ? [] : [`--${name}=${value}`],
   );
   const serve = [process.execPath, ...process.execArgv, process.argv[1], "serve", ...passed];
   const config = await configFrom(flags);

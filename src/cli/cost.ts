@@ -110,9 +110,9 @@ async function priceBreakEven(flags: Flags & { requests: number; tokens?: number
     smallest_worthwhile_tokens: smallest,
     requests_to_pay: needed,
   };
-  const verdict = smallest < minimum ? `pad a prefix of ${smallest} tokens or more` : "no prefix is worth padding";
+  const advice = smallest < minimum ? `pad a prefix of ${smallest} tokens or more` : "no prefix is worth padding";
   const lines = [
-    `Over ${requests} ${requests === 1 ? "request" : "requests"}, ${verdict} to ${minimum}.`,
+    `Over ${requests} ${requests === 1 ? "request" : "requests"}, ${advice} to ${minimum}.`,
     `The costs are equal at ${Number(breakEven.toFixed(2))} tokens.`,
   ];
   if (needed !== undefined) {

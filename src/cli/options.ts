@@ -6,12 +6,13 @@ import type { RuntimeOptions } from "../runtime/options.js";
 import { showProgress } from "./output.js";
 import { positiveNumber } from "./parsers.js";
 
-export type RuntimeFlags = Pick<
-  RuntimeOptions,
-  "model" | "device" | "precision" | "backend" | "context" | "tokenizer" | "threads"
-> & {
-  config?: string;
-};
+const MODEL_FLAGS = ["model", "device", "precision", "backend", "context", "tokenizer", "threads"] as const;
+type ModelFlags = Pick<RuntimeOptions, (typeof MODEL_FLAGS)[number]>;
+export type RuntimeFlags = ModelFlags & { config?: string };
+
+export function modelFlagsOf(flags: ModelFlags): ModelFlags {
+  return Object.fromEntries(MODEL_FLAGS.map((name) => [name, flags[name]]));
+}
 
 /** The flags of every command that loads a model. */
 export function withRuntimeOptions(command: Command, model: string = DEFAULT_MODEL): Command {
@@ -34,7 +35,5 @@ export async function configFrom({ config }: { config?: string }): Promise<Confi
 }
 
 export async function runtimeOptionsFrom(flags: RuntimeFlags): Promise<RuntimeOptions> {
-  const { model, device, precision, backend, context, tokenizer, threads } = flags;
-  const config = await configFrom(flags);
-  return { model, device, precision, backend, context, tokenizer, threads, config, onProgress: showProgress };
+  return { ...modelFlagsOf(flags), config: await configFrom(flags), onProgress: showProgress };
 }

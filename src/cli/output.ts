@@ -62,6 +62,8 @@ export interface OutputFlags {
 
 /** Prints a result as JSON or as text, and writes its page if --report asks for one. */
 export async function present(json: unknown, report: LabReport, flags: OutputFlags, text?: string): Promise<void> {
+  // A script that reads only the totals would never learn of these.
+  if (flags.json) for (const warning of report.warnings ?? []) console.error(`Warning: ${warning}`);
   if (flags.json) printJson(json);
   else console.log(text ?? reportText(report));
   if (flags.report === undefined) return;

@@ -105,9 +105,6 @@ async function runSimulate(source: string, flags: SimulateFlags): Promise<void> 
   const after = changed && (await sweep(changed, settings));
   const comparison = after && compare(before.forecast, after.forecast);
   const report = comparison ? comparisonReport(before, after, comparison) : forecastReport(before);
-
-  // A script that reads only the totals would never learn of these.
-  if (flags.json) for (const text of report.warnings ?? []) console.error(`Warning: ${text}`);
   const per_request = flags.perRequest ? before.results.map(requestJson) : undefined;
   const gate = await gateOf(flags, before, after);
   await present({ ...before.forecast, ...comparison, gate, per_request }, report, flags);

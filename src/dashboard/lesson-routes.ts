@@ -36,7 +36,7 @@ const runQuery = z.strictObject({ lesson: z.string(), revision: z.string().optio
 export function lessonRoutes(app: FastifyInstance, runtime: Runtime, limits: RateLimits, ownFolder?: string): void {
   const queue = new JobQueue();
   /** In order of arrival: how to tell each run under way or waiting how many are ahead of it. */
-  const line = new Set<(ahead: number) => void>();
+  const runs = new Set<(ahead: number) => void>();
   const setup = `${packageManifest().version}, ${runtime.model.name}, ${runtime.device.precision}`;
   let valid: Lesson[] | undefined;
 
@@ -69,7 +69,7 @@ export function lessonRoutes(app: FastifyInstance, runtime: Runtime, limits: Rat
     let hasStarted = false;
     const tell = (ahead: number): void => void (hasStarted || emit({ type: "waiting", ahead }));
     function leave(): void {
-      if (line.delete(tell)) [...line].forEach((other, ahead) => other(ahead));
+      if (runs.delete(tell)) [...runs].forEach((other, ahead) => other(ahead));
     }
     async function run(): Promise<void> {
       hasStarted = true;
@@ -80,8 +80,8 @@ export function lessonRoutes(app: FastifyInstance, runtime: Runtime, limits: Rat
       .add(run, options)
       .catch((error) => options.signal?.aborted || emit({ type: "failed", ...errorBody(refusalFor(error, request)) }))
       .finally(() => (leave(), events.end()));
-    tell(line.size);
-    line.add(tell);
+    tell(runs.size);
+    runs.add(tell);
     options.signal?.addEventListener("abort", leave);
     await Promise.all([running, sendEvents(reply, events)]);
   });

@@ -44,7 +44,7 @@ export async function tensorsOf(runtime: Runtime, query: TensorQuery, signal?: A
     throw invalidField(["texts", index], `It has ${tokens.length} tokens. Use 1 to ${MAX_TENSOR_TOKENS}.`);
   });
   const tensor = 2 * (query.layer - 1) + (query.kind === "keys" ? 0 : 1);
-  const options = { tensor, width: Math.max(first.length, second.length), signal };
+  const options = { tensor, paddedLength: Math.max(first.length, second.length), signal };
   const heads: Tensors["heads"] = [await headOf(runtime, first, options), await headOf(runtime, second, options)];
   return { ...query, layers: config.layers, heads };
 }
@@ -52,15 +52,14 @@ export async function tensorsOf(runtime: Runtime, query: TensorQuery, signal?: A
 async function headOf(
   runtime: Runtime,
   tokens: Int32Array,
-  { tensor, width, signal }: { tensor: number; width: number; signal?: AbortSignal },
+  { tensor, paddedLength, signal }: { tensor: number; paddedLength: number; signal?: AbortSignal },
 ): Promise<Head> {
-  const { engine } = runtime.core;
-  const { device } = runtime.core;
+  const { engine, device } = runtime.core;
   const { precision } = runtime.device;
-  // Steps of different widths round differently, so both texts are padded to one. No token sees what follows it.
-  const padded = new Int32Array(width);
+  // Chunks of different sizes round differently, so both texts are padded to one. No token sees what follows it.
+  const padded = new Int32Array(paddedLength);
   padded.set(tokens);
-  await using sequence = await engine.begin(width, { signal });
+  await using sequence = await engine.begin(paddedLength, { signal });
   await engine.extend(sequence, padded, { wantsLogits: false, signal });
 
   const { kv } = sequence;

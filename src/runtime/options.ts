@@ -1,6 +1,6 @@
 // The options of `createRuntime`.
 import { z } from "zod";
-import { MAX_NODE } from "../api/responses/output-writer.js";
+import { MAX_NODE } from "../api/responses/nodes.js";
 import { parseConfig, type Config, type ConfigInput } from "../config.js";
 import { parseOptions, type CommonOptions } from "../core/options.js";
 

@@ -4,7 +4,7 @@ import type { RenderedPrompt } from "../api/render/rendered-prompt.js";
 import { PromptRenderer } from "../api/render/renderer.js";
 import { compiledSchemas, type ResolvedRequest } from "../api/request/request.js";
 import { invalidField } from "../api/request/validate.js";
-import type { Generator, Job, Outcome } from "../api/responses/generation.js";
+import type { TextGenerator, Job, Outcome } from "../api/responses/generation.js";
 import { Responses } from "../api/responses/responses.js";
 import { currencyOf, inputCost, pricedFor } from "../billing/cost.js";
 import { Ledger, MemoryRecords } from "../billing/ledger.js";
@@ -82,7 +82,7 @@ export class Runtime {
   readonly events = new EventEmitter<{ billed: [BilledRequest] }>();
   /** @internal */ readonly ledger: Ledger;
   /** @internal The rate limits' state. */ readonly balances: Balances;
-  /** @internal Renders and generates, with no output parsing. */ readonly generator: Generator;
+  /** @internal Renders and generates, with no output parsing. */ readonly generator: TextGenerator;
   private readonly stopExpiring: () => void;
 
   /** @internal */
@@ -147,7 +147,7 @@ export class Runtime {
     const { model, masterKey, close } = core;
     const generator = billedGenerator(core, ledger, profiles, clock);
     const responses = new Responses({ generator, model, masterKey, clock, onBilled: async () => {} });
-    return { clock, responses, [Symbol.asyncDispose]: close };
+    return { clock, responses, [Symbol.asyncDispose]: () => close().finally(responses.close) };
   }
 
   /** Cancels the requests under way, finishes the writes to disk, and frees the device. */
@@ -159,7 +159,7 @@ export class Runtime {
 }
 
 /** Runs requests on the core with the ledger as their cache policy, so that only what was paid for is reused. */
-function billedGenerator(core: Core, ledger: Ledger, profiles: Profiles, clock: Clock): Generator {
+function billedGenerator(core: Core, ledger: Ledger, profiles: Profiles, clock: Clock): TextGenerator {
   const { model, masterKey } = core;
   const { context } = core.engine;
   const { chatFormat, fingerprint: weights } = model;

@@ -11,24 +11,20 @@ import { MemoryBalances, type Balances } from "../billing/usage/balances.js";
 import type { UsageLog } from "../billing/usage/usage-log.js";
 import { ManualClock, type Clock } from "../clock.js";
 import type { Config } from "../config.js";
-import type { DurableTier, SharedTier } from "../core/cache/tier.js";
+import type { CacheStorage } from "../core/core.js";
 import type { Device } from "../core/device/device.js";
 import { WarmkvError } from "../errors.js";
 import { KEY_BYTES } from "../keys.js";
 import { configFolder } from "../setup/folders.js";
 
-export interface Storage {
-  masterKey: Uint8Array;
+export interface Storage extends CacheStorage {
   records: RecordStore;
   usage: UsageLog;
   balances: Balances;
   /** For stored responses, if not in memory. */
   blobs?: BlobStore;
-  durable?: { tier: DurableTier; budget: number };
-  shared?: { tier: SharedTier; budget: number };
   /** Why bills cannot be written now, if so. It does no I/O, and clears without traffic. */
   problem(): string | undefined;
-  close(): Promise<void>;
 }
 
 interface StorageOptions {

@@ -58,3 +58,16 @@ test("splitting a message that grew keeps all its text", () => {
     " books may a member borrow?",
   ]);
 });
+
+test("a longer lifetime for every marker reaches one on a tool, which Anthropic would refuse before it", async () => {
+  const { url } = await tinyServer();
+  const profile = (await ask(url, "overview")).json.profiles.find(({ api }) => api === "messages");
+  const tools = JSON.stringify([{ type: "function", name: "find" }]);
+  const fix = [
+    { action: "mark", path: "tools[0]", ttl: "5m" },
+    { action: "set_lifetime", path: null, ttl: "1h", after_expiry: false },
+  ] as const;
+  const draft = applyFix({ ...firstDraft({ sample: filler(600) }), tools, answerTokens: "1" }, [...fix], {})!;
+  const { json } = await ask(url, "send", requestOf(draft, profile));
+  expect(json.response.usage.input_tokens_details.cache_write_tokens_details).toMatchObject({ ttl_5m_tokens: 0 });
+});

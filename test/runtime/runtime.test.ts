@@ -108,3 +108,15 @@ test("closing cancels what is under way, and later requests are refused", async 
   expect(rest.at(-1)).toBe("response.failed");
   await expect(runtime.responses.create(ask("Still there?"))).rejects.toThrow("closed");
 });
+
+test("a sandbox that has followed a schema leaves no thread behind", async () => {
+  const { runtime } = await tinyRuntime();
+  const threads = () => (process.report.getReport() as { workers: unknown[] }).workers.length;
+  const before = threads();
+  {
+    await using sandbox = await runtime.sandbox(runtime.profiles, 0);
+    await sandbox.responses.create({ input: "JSON, please.", text: { format: { type: "json_object" } } });
+    expect(threads()).toBe(before + 1);
+  }
+  await expect.poll(threads, { timeout: 10_000 }).toBe(before);
+});

@@ -2,13 +2,10 @@
 import { z } from "zod";
 import type { Steps } from "../../clock.js";
 import { imageDetail, unknownPart } from "../request/items.js";
-import { ignored } from "../request/request.js";
+import { ignored, passedOn } from "../request/request.js";
 import { nonEmpty, openObject, unsupported, validateInSteps, withDefault } from "../request/validate.js";
 
 const MAX_CHOICES = 128;
-
-/** Checked by the Responses schema after translation, so that its rules are written once. */
-const passedOn = z.unknown().optional();
 
 /** The other two are for Anthropic's models, and the profile refuses them for any other. */
 const ttl = z.enum(["30m", "5m", "1h"], 'Allowed values: "30m". For "12h", use the Responses API.').nullish();

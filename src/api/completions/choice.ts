@@ -69,7 +69,7 @@ export class ChoiceWriter {
   }
 }
 
-/** The likeliest tokens, and the chosen one if it is not among them. Of two with one spelling, the likelier counts. */
+/** The top tokens, and the chosen one if it is not among them. Of two with one spelling, the more probable counts. */
 function alternativesOf(chosen: Logprob): Record<string, number> {
   const alternatives: Record<string, number> = Object.create(null);
   for (const { token, logprob } of [...chosen.top_logprobs, chosen]) alternatives[token] ??= logprob;

@@ -5,6 +5,7 @@ import type { Runtime } from "../../runtime/runtime.js";
 import { chatUsageOf, logprobsIn } from "../chat/completion.js";
 import { optionsOf } from "../chat/route.js";
 import { spellLogprobs } from "../output/logprobs.js";
+import { addReports } from "../responses/generation.js";
 import type { CallOptions, Response, ResponseEvent, ResponseSnapshot } from "../responses/responses.js";
 import { ChoiceWriter, type Choice, type Echo } from "./choice.js";
 import type { RawPrompt, RawPromptEncoder } from "./prompts.js";
@@ -116,14 +117,10 @@ export class Completion {
     };
   }
 
-  /** Sums over the prompts. The timings are the first one's. */
+  /** Sums over the prompts. */
   private totals(): { usage: object; warmkv: Response["warmkv"] } {
     const firsts = this.responses.filter((_, index) => index % this.request.n === 0);
-    const warmkv = { ...firsts[0].warmkv };
-    for (const { warmkv: more } of firsts.slice(1)) {
-      for (const field of ["reused_tokens", "computed_tokens", "input_cost"] as const) warmkv[field] += more[field];
-      warmkv.tier ??= more.tier;
-    }
+    const warmkv = firsts.map((each) => each.warmkv).reduce(addReports);
     return { usage: chatUsageOf(firsts, this.responses), warmkv };
   }
 }

@@ -5,7 +5,7 @@ import type { BilledInput, OutputItem, Response, ResponseEvent, ResponseSnapshot
 import type { MessagesRequest } from "./schema.js";
 
 /** Restates a path or a sentence about the translated request. */
-export type Restate = (text: string) => string;
+type Restate = (text: string) => string;
 
 export function messageOf(request: MessagesRequest, response: Response, restate: Restate): object {
   const { output, usage, prompt_cache_diagnostics: diagnostics, warmkv } = response;

@@ -1,12 +1,9 @@
 // The shape of a request to Anthropic's Messages API.
 import { z } from "zod";
 import type { Steps } from "../../clock.js";
-import { ignored } from "../request/request.js";
+import { ignored, passedOn } from "../request/request.js";
 import { jsonObject, nonEmpty, openObject, PARSE_OPTIONS, unsupported } from "../request/validate.js";
 import { validateInSteps, withDefault } from "../request/validate.js";
-
-/** Checked by the Responses schema after translation, so that its rules are written once. */
-const passedOn = z.unknown().optional();
 
 const cache_control = z
   .strictObject({ type: z.literal("ephemeral"), ttl: withDefault(z.enum(["5m", "1h"]), "5m"), scope: ignored })

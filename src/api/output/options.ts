@@ -1,8 +1,7 @@
 // What a request allows the model to generate: which tools, which JSON format, and when to stop.
 import type { Model } from "../../models/model.js";
-import { activeSettings, activeTools, INCLUDE_LOGPROBS, TOOL_SEARCH } from "../request/request.js";
-import type { FunctionTool, ResolvedRequest } from "../request/request.js";
-import { nameOf } from "../request/tools.js";
+import { activeSettings, INCLUDE_LOGPROBS, type ResolvedRequest } from "../request/request.js";
+import { activeTools, nameOf, TOOL_SEARCH, type FunctionTool } from "../request/tools.js";
 import { invalidField } from "../request/validate.js";
 import type { GrammarCaller, GrammarPool } from "./grammar/pool.js";
 

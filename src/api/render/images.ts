@@ -11,7 +11,7 @@ import { invalidField } from "../request/validate.js";
 
 export const MAX_IMAGES = 100;
 export const MAX_IMAGE_BYTES = 20 * 2 ** 20;
-export const MAX_PIXELS = 8192 ** 2;
+const MAX_PIXELS = 8192 ** 2;
 export const MAX_SIDE = 32_768;
 
 // libvips would keep its last results, and with them users' pixels.

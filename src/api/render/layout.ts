@@ -2,7 +2,7 @@
 import { STRIDE, type Steps } from "../../clock.js";
 import type { Boundary, Span } from "../../core/prompt/prompt.js";
 import type { ChatFormat, Role } from "../../models/chat-format.js";
-import { imageKeyOf, initialDeveloperMessages, isToolResult } from "../request/items.js";
+import { imageKeyOf, initialDeveloperMessages, isMessage, isToolResult } from "../request/items.js";
 import type { ConfigurationUpdate, InputImage, TextPart, Reasoning, ResolvedItem } from "../request/items.js";
 import { activeSettings, type ResolvedRequest } from "../request/request.js";
 import { DEFAULT_EFFORT, DEFAULT_VERBOSITY, type Effort, type TextFormat } from "../request/settings.js";
@@ -38,14 +38,14 @@ export function* layOut(
 ): Steps<Layout> {
   const { input, instructions } = request;
   const writer = new TurnWriter(format);
-  const hidden = writer.opening(hiddenLines(request, rules));
+  const hidden = writer.hiddenText(hiddenLines(request, rules));
   for (const section of preambleSections(request)) writer.write(section);
   if (instructions) writer.write(textSection("developer", "instructions", instructions));
 
   const initialRun = initialDeveloperMessages(input).length;
   if (instructions && initialRun === 0) writer.endEligibleMessage(true);
   const dropsReasoning = rules.dropsEarlierReasoning || request.reasoning.context === "current_turn";
-  const turnStart = dropsReasoning ? input.findLastIndex(isUserMessage) : 0;
+  const turnStart = dropsReasoning ? input.findLastIndex((item) => isMessage(item, "user")) : 0;
   const tools = new ToolSet(request.tools);
   let firstMessage = -1;
   for (const [index, item] of input.entries()) {
@@ -54,7 +54,8 @@ export function* layOut(
     if (item.type === "reasoning" && index < turnStart) continue;
     for (const section of sectionsOf(item, index, tools)) writer.write(section);
     if (index === initialRun - 1) writer.endEligibleMessage(true);
-    else if (isUserMessage(item) || (isResult(item) && !isResult(input[index + 1]))) writer.endEligibleMessage(false);
+    else if (isMessage(item, "user") || (isResult(item) && !isResult(input[index + 1])))
+      writer.endEligibleMessage(false);
   }
 
   // A model that finds its reasoning already closed goes straight to the answer.
@@ -67,10 +68,6 @@ export function* layOut(
     firstMessage: writer.parts[firstMessage],
     generationPrompt: { frame: answer, text: "" },
   };
-}
-
-function isUserMessage(item: ResolvedItem): boolean {
-  return item.type === "message" && item.role === "user";
 }
 
 function isResult(item: ResolvedItem | undefined): boolean {
@@ -89,7 +86,7 @@ class TurnWriter {
   constructor(private readonly format: ChatFormat) {}
 
   /** What stands before every section: the start token, and a system turn if there are `lines` for one. */
-  opening(lines: string[]): string {
+  hiddenText(lines: string[]): string {
     const { bos, startTurn, endTurn } = this.format;
     if (lines.length === 0) return bos;
     this.role = "system";

@@ -200,6 +200,20 @@ interface OpenedCompaction {
 /** An item that can be rendered as it stands, with nothing left to fetch, open or run. */
 export type ResolvedItem = Exclude<InputItem, ItemReference | Compaction | CompactionTrigger> | OpenedCompaction;
 
+/** The index in `input` of the item that a content part came from, or -1. */
+export function itemIndexOf(path: string): number {
+  return Number(/^input\[(\d+)\]/.exec(path)?.[1] ?? -1);
+}
+
+export function isMessage(item: ResolvedItem | undefined, role: Message["role"]): item is Message {
+  return item?.type === "message" && item.role === role;
+}
+
+/** An image stands in it by its digest, so that two messages with other images differ. */
+export function textOf({ content }: Message): string {
+  return content.map((part) => (part.type === "input_image" ? imageKeyOf(part) : part.text)).join("");
+}
+
 export function isToolCall(item: { type: string }): item is ToolCall {
   return item.type === "function_call" || item.type === "custom_tool_call";
 }
@@ -244,6 +258,6 @@ export function withoutImageFiles(item: ResolvedItem): ResolvedItem {
 
 /** The developer messages with which a conversation starts. */
 export function initialDeveloperMessages(items: ResolvedItem[]): ResolvedItem[] {
-  const end = items.findIndex((item) => item.type !== "message" || item.role !== "developer");
+  const end = items.findIndex((item) => !isMessage(item, "developer"));
   return end === -1 ? items : items.slice(0, end);
 }

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { runAtOnce, type Steps } from "../../clock.js";
 import { inputItem, isToolCall, isToolResult, type InputItem, type ResolvedItem } from "./items.js";
-import { cacheOptions, reasoning, retention, text, type Effort, type TextFormat } from "./settings.js";
+import { cacheOptions, reasoning, retention, text, type Effort } from "./settings.js";
 import { activeTools, functionsOf, requestTools, toolChoice, type Tool } from "./tools.js";
 import { invalidField, jsonObject, orNull, unsupported, validateInSteps, withDefault } from "./validate.js";
 
@@ -44,6 +44,8 @@ const serviceTier = z
 
 /** A field that shapes neither prompt, answer nor bill. Any other unknown field is refused, as it may be a typo. */
 export const ignored = z.unknown().optional();
+/** A field of another API that this schema checks after translation, so that its rules are written once. */
+export const passedOn = z.unknown().optional();
 
 const requestSchema = z.strictObject({
   model: z.string().min(1).max(256).optional(),
@@ -114,10 +116,8 @@ export interface ResolvedRequest extends Omit<ParsedRequest, "model" | "input"> 
   rawPrompt?: Int32Array;
 }
 
-export { activeTools } from "./tools.js";
-export type * from "./items.js";
-export type { Effort, TextFormat };
-export { TOOL_SEARCH, type FunctionTool, type Tool, type ToolChoice } from "./tools.js";
+export { activeTools, type Tool } from "./tools.js";
+export type { TextPart } from "./items.js";
 
 let compiled: { request: typeof requestSchema; item: typeof inputItem } | undefined;
 

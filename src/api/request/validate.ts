@@ -157,7 +157,7 @@ export const MAX_LIST_LENGTH = 20_000;
 export const MAX_VALUES = 250_000;
 export const MAX_CHARACTERS = 8 * 2 ** 20;
 /** The base64 of images, which is counted apart from text. */
-export const MAX_IMAGE_CHARACTERS = 32 * 2 ** 20;
+const MAX_IMAGE_CHARACTERS = 32 * 2 ** 20;
 export const MAX_TOTAL_TOOLS = 10_000;
 
 /** Refuses a body that is too deep or too large, before anything recursive reads it. */

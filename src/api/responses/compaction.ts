@@ -2,8 +2,15 @@
 import { visible } from "../../billing/explain/digest.js";
 import { Envelope } from "../../keys.js";
 import type { Organization } from "../../organization.js";
-import { initialDeveloperMessages, isToolCall, isToolResult, withoutImageFiles } from "../request/items.js";
-import type { Message, ResolvedItem, ResolvedRequest } from "../request/request.js";
+import {
+  initialDeveloperMessages,
+  isToolCall,
+  isToolResult,
+  withoutImageFiles,
+  type Message,
+  type ResolvedItem,
+} from "../request/items.js";
+import type { ResolvedRequest } from "../request/request.js";
 import { invalidField } from "../request/validate.js";
 import type { Job } from "./generation.js";
 import type { Item } from "./response-store.js";

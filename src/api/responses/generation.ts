@@ -2,13 +2,12 @@
 import type { Currency } from "../../billing/cost.js";
 import type { Profile, CacheRules } from "../../billing/profiles.js";
 import type { Plan } from "../../billing/rules/rules.js";
-import type { TierName } from "../../core/cache/tier.js";
+import { TIER_NAMES, type TierName } from "../../core/cache/tier.js";
+import type { Timings } from "../../core/generate.js";
 import type { Organization } from "../../organization.js";
 import type { TokenSink } from "../../core/token-sink.js";
 import type { RenderedPrompt } from "../render/rendered-prompt.js";
 import type { ResolvedRequest } from "../request/request.js";
-
-export type { TierName, TokenSink };
 
 /** What really happened, as opposed to `usage`, which is the bill. A response's `warmkv` field. */
 export interface Report {
@@ -20,9 +19,20 @@ export interface Report {
   computed_tokens: number;
   /** The slowest tier read. */
   tier: TierName | null;
-  timings_ms: { queue: number; prepare: number; restore: number; prefill: number; first_token: number };
+  timings_ms: Timings;
   input_cost: number;
   currency: Currency;
+}
+
+/** For one answer that took several generations. The timings are those of the first. */
+export function addReports(first: Report, next: Report): Report {
+  return {
+    ...first,
+    reused_tokens: first.reused_tokens + next.reused_tokens,
+    computed_tokens: first.computed_tokens + next.computed_tokens,
+    tier: TIER_NAMES.findLast((name) => name === first.tier || name === next.tier) ?? null,
+    input_cost: first.input_cost + next.input_cost,
+  };
 }
 
 /** A request that has been checked and rendered. Nothing is billed or cached yet. */
@@ -57,7 +67,7 @@ export interface GenerateOptions {
   onBilled?: (outcome: Outcome) => Promise<void>;
 }
 
-export interface Generator {
+export interface TextGenerator {
   /** The most tokens that a prompt and its answer may have together. */
   readonly context: number;
   /** Rejects with a `RequestError` for whatever can be refused up front, except a full queue. */

@@ -6,12 +6,12 @@ import type { Model } from "../../models/model.js";
 import type { Organization } from "../../organization.js";
 import type { GrammarPool } from "../output/grammar/pool.js";
 import type { BilledRequest } from "../../billing/usage/usage-log.js";
-import type { GenerateOptions, Generator, Job } from "./generation.js";
+import type { GenerateOptions, TextGenerator, Job } from "./generation.js";
 import type { BlobStore, ResponseStore } from "./response-store.js";
 
 /** What `Responses` is built from. */
 export interface ResponsesOptions {
-  generator: Generator;
+  generator: TextGenerator;
   model: Pick<Model, "name" | "synthetic" | "tokenizer" | "chatFormat" | "stopTokens" | "thinks">;
   masterKey: Uint8Array;
   clock: Clock;

@@ -208,28 +208,6 @@ export function randomId(prefix: "resp" | "call"): string {
   return `${prefix}_${randomUUID().replaceAll("-", "")}`;
 }
 
-const NODE_DIGITS = 4;
-export const MAX_NODE = 16 ** NODE_DIGITS - 1;
-
-export function nodeName(node: number): string {
-  return `node-${node}`;
-}
-
-export function nodeTag(node: number): string {
-  return node.toString(16).padStart(NODE_DIGITS, "0");
-}
-
-/** In a cluster an id starts with its node's tag, so a router can send a request that refers to it there. */
-export function newResponseId(node: number | undefined): string {
-  const id = randomId("resp");
-  return node === undefined ? id : `resp_${nodeTag(node)}${id.slice("resp_".length + NODE_DIGITS)}`;
-}
-
-/** The node's tag in the id of a response or of one of its items. */
-export function nodeTagIn(id: string): string | undefined {
-  return /^[a-z]+_([0-9a-f]{32})(?:[io]\d+)?$/.exec(id)?.[1].slice(0, NODE_DIGITS);
-}
-
 /** An item's id encodes its place, so a reference to it needs no index. */
 export function itemId(type: string, { responseId, side, index }: ItemPlace): string {
   return `${PREFIXES[type] ?? "item"}_${responseId.slice("resp_".length)}${side[0]}${index}`;

@@ -9,7 +9,7 @@ import { RequestError } from "../../errors.js";
 import { DEFAULT_ORGANIZATION } from "../../organization.js";
 import { GrammarPool } from "../output/grammar/pool.js";
 import { checkSchemas, decodingOptions } from "../output/options.js";
-import type { ResolvedItem } from "../request/items.js";
+import { itemIndexOf, type ResolvedItem } from "../request/items.js";
 import { parseRequestInSteps, type ParsedRequest, type ResponseRequest } from "../request/request.js";
 import { RequestSize } from "../request/validate.js";
 import { openCompaction, planCompaction } from "./compaction.js";
@@ -166,9 +166,8 @@ function parse(request: ResponseRequest, { organization }: CallContext): Promise
 /** History and compaction shift the items, so an error about `input[7]` may be about the caller's `input[0]`. */
 function withCallersIndex(error: unknown, input: (Item | ResolvedItem)[], items: Item[]): unknown {
   if (!(error instanceof RequestError) || !error.param) return error;
-  const [path, index] = /^input\[(\d+)\]/.exec(error.param) ?? [];
-  const ownIndex = items.indexOf(input[Number(index)] as Item);
-  return path && ownIndex >= 0 ? error.withParam(error.param.replace(path, `input[${ownIndex}]`)) : error;
+  const ownIndex = items.indexOf(input[itemIndexOf(error.param)] as Item);
+  return ownIndex >= 0 ? error.withParam(error.param.replace(/\d+/, `${ownIndex}`)) : error;
 }
 
 /** Starts a run and buffers its events, so that generation never waits for the reader. */

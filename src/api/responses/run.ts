@@ -5,20 +5,21 @@ import { messageOf, RequestError } from "../../errors.js";
 import { BYTES_PER_LOGPROB } from "../output/logprobs.js";
 import { decodingOptions, summaryOptions, type DecodingOptions } from "../output/options.js";
 import { OutputParser, type OutputDelta } from "../output/parser.js";
-import { isToolCall } from "../request/items.js";
-import { activeTools, TOOL_SEARCH, type ResolvedItem, type ResolvedRequest } from "../request/request.js";
+import { isToolCall, type ResolvedItem } from "../request/items.js";
+import type { ResolvedRequest } from "../request/request.js";
+import { activeTools, TOOL_SEARCH } from "../request/tools.js";
 import { invalidField } from "../request/validate.js";
 import { itemsOf, sealCompaction, type CompactionPlan } from "./compaction.js";
-import type { Job, Outcome, Report, TierName } from "./generation.js";
+import { addReports, type Job, type Outcome, type Report } from "./generation.js";
 import type { CallContext, Services } from "./options.js";
-import { firstSnapshot, newResponseId, nodeName, OutputWriter, randomId, wholeSeconds } from "./output-writer.js";
+import { nodeName, withNodeTag } from "./nodes.js";
+import { firstSnapshot, OutputWriter, randomId, wholeSeconds } from "./output-writer.js";
 import type { Item } from "./response-store.js";
 import type { BilledInput, Emit, Response, ResponseSnapshot } from "./response.js";
 import { searchTools } from "./tool-search.js";
 
 const MAX_SUMMARY_TOKENS = 512;
 const MAX_SEARCHES = 3;
-const FAST_TO_SLOW: (TierName | null)[] = [null, "gpu", "host", "disk", "shared"];
 
 /** A request that has passed every check. */
 export interface PreparedRequest {
@@ -30,7 +31,7 @@ export interface PreparedRequest {
   compaction?: { plan: CompactionPlan; job: Job; only: boolean };
 }
 
-/** The sum over a response's generations. Its timings are those of the first. */
+/** The sum over a response's generations. */
 interface UsageTotal {
   bill: Bill;
   outputTokens: number;
@@ -55,7 +56,12 @@ export class Run {
     private readonly call: CallContext,
     private readonly emit: Emit,
   ) {
-    this.snapshot = firstSnapshot(newResponseId(services.node), prepared.job, services.clock.now());
+    const id = randomId("resp");
+    this.snapshot = firstSnapshot(
+      services.node ? withNodeTag(id, services.node) : id,
+      prepared.job,
+      services.clock.now(),
+    );
     this.writer = new OutputWriter(this.snapshot.id, emit);
   }
 
@@ -270,16 +276,9 @@ export class Run {
 
 function addOutcome(total: UsageTotal | undefined, { plan: { bill }, outputTokens, report }: Outcome): UsageTotal {
   if (!total) return { bill, outputTokens, report };
-  const isSlower = FAST_TO_SLOW.indexOf(report.tier) > FAST_TO_SLOW.indexOf(total.report.tier);
   return {
     bill: addBills(total.bill, bill),
     outputTokens: total.outputTokens + outputTokens,
-    report: {
-      ...total.report,
-      reused_tokens: total.report.reused_tokens + report.reused_tokens,
-      computed_tokens: total.report.computed_tokens + report.computed_tokens,
-      tier: isSlower ? report.tier : total.report.tier,
-      input_cost: total.report.input_cost + report.input_cost,
-    },
+    report: addReports(total.report, report),
   };
 }

@@ -1,6 +1,6 @@
 // The tool search that the server runs.
 import { timeSlicer } from "../../clock.js";
-import type { FunctionTool, Tool } from "../request/request.js";
+import type { FunctionTool, Tool } from "../request/tools.js";
 
 const MAX_RESULTS = 5;
 const STEM_LENGTH = 4;

@@ -1,7 +1,7 @@
 // HAProxy's configuration, and a model of its hash ring for the simulator.
 import { isIPv6 } from "node:net";
 import { crc32 } from "node:zlib";
-import { MAX_NODE, nodeName, nodeTag } from "../../api/responses/output-writer.js";
+import { MAX_NODE, nodeName, nodeTag } from "../../api/responses/nodes.js";
 import { WarmkvError } from "../../errors.js";
 import { ROUTE_DIGITS } from "./route.js";
 

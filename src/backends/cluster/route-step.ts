@@ -7,13 +7,9 @@ import { toResponseRequest } from "../../api/chat/translate.js";
 import { parseCompletions, settingsOf } from "../../api/completions/schema.js";
 import { parseMessagesInSteps } from "../../api/messages/schema.js";
 import { fromMessages } from "../../api/messages/translate.js";
-import {
-  parseRequestInSteps,
-  type ParsedRequest,
-  type ResolvedItem,
-  type ResponseRequest,
-} from "../../api/request/request.js";
-import { nodeTagIn } from "../../api/responses/output-writer.js";
+import type { ResolvedItem } from "../../api/request/items.js";
+import { parseRequestInSteps, type ParsedRequest, type ResponseRequest } from "../../api/request/request.js";
+import { nodeTagIn } from "../../api/responses/nodes.js";
 import { Callers, refuseOtherSites } from "../../api/server/access.js";
 import { discardBody, errorBody, isMessagesApi, statusOf } from "../../api/server/errors.js";
 import {

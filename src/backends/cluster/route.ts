@@ -2,7 +2,8 @@
 import { hash } from "node:crypto";
 import type { Organization } from "../../organization.js";
 import { itemSections, preambleSections, type Section } from "../../api/render/layout.js";
-import type { InputImage, ResolvedRequest } from "../../api/request/request.js";
+import { isMessage, type InputImage } from "../../api/request/items.js";
+import type { ResolvedRequest } from "../../api/request/request.js";
 
 /** Above this many requests a minute a route is busy, and its conversations spread over the nodes. */
 export const DEFAULT_OVERFLOW_RPM = 15;
@@ -29,7 +30,7 @@ export function routeOf(request: ResolvedRequest, { id, region }: Pick<Organizat
   const { input, instructions, model, prompt_cache_key, tools } = request;
   const head = textOf(preambleSections(request)) + (instructions ?? "");
   const items = itemSections(input, tools);
-  const firstQuestion = input.findIndex((item) => item.type === "message" && item.role === "user");
+  const firstQuestion = input.findIndex((item) => isMessage(item, "user"));
   const firstTurn = head + textOf(items.slice(0, firstQuestion < 0 ? undefined : firstQuestion + 1).flat());
   const start = (firstTurn.length < START_CHARACTERS ? head + textOf(items.flat()) : firstTurn).slice(
     0,

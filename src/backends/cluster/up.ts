@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { nodeName } from "../../api/responses/output-writer.js";
+import { nodeName } from "../../api/responses/nodes.js";
 import type { Config } from "../../config.js";
 import { freeHostBytes } from "../../core/device/memory.js";
 import { WarmkvError } from "../../errors.js";

@@ -4,7 +4,7 @@ import type { Change, Entry, RecordStore } from "../../billing/rules/rules.js";
 import type { PrefixHash } from "../../core/prompt/prompt.js";
 import type { Connection } from "./connection.js";
 
-/** Arguments come in flocal: id, expected value, next value, next expiry. An empty value is none. */
+/** Arguments come in fours: id, expected value, next value, next expiry. An empty value is none. */
 const COMPARE_AND_SET = `
   for i = 1, #ARGV, 4 do
     if (redis.call('HGET', KEYS[1], ARGV[i]) or '') ~= ARGV[i + 1] then return 0 end

@@ -1,14 +1,12 @@
 // Finds why a request missed the cache, by comparing its digest with that of an earlier one.
 import type { KeyedHash } from "../../keys.js";
 import { writtenTokens } from "../cost.js";
+import { isMessage, itemIndexOf, textOf } from "../../api/request/items.js";
 import {
-  isMessage,
-  itemIndexOf,
   longestEntry,
   PART,
   sharedEnd,
   shortestCached,
-  textOf,
   visible,
   type RenderedRequest,
   type RequestDigest,
@@ -93,7 +91,7 @@ const SETTINGS: [keyof RequestDigest["settings"], Difference][] = [
   ["parallelCalls", { cause: "parallel_tool_calls_changed", path: "parallel_tool_calls" }],
 ];
 
-export function settingChange(current: RequestDigest, earlier: RequestDigest): Difference | undefined {
+function settingChange(current: RequestDigest, earlier: RequestDigest): Difference | undefined {
   const changed = SETTINGS.find(([name]) => current.settings[name] !== earlier.settings[name]);
   if (changed) return changed[1];
   if (current.tools.join() !== earlier.tools.join()) {

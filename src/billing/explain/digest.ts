@@ -2,8 +2,15 @@
 import { formatText, toolText } from "../../api/render/layout.js";
 import type { ContentPart, RenderedPrompt } from "../../api/render/rendered-prompt.js";
 import { serviceTierOf } from "../../api/render/renderer.js";
-import { contentPartsOf, imageKeyOf } from "../../api/request/items.js";
-import type { Message, ResolvedItem, ResolvedRequest } from "../../api/request/request.js";
+import {
+  contentPartsOf,
+  isMessage,
+  itemIndexOf,
+  textOf,
+  type Message,
+  type ResolvedItem,
+} from "../../api/request/items.js";
+import type { ResolvedRequest } from "../../api/request/request.js";
 import { isDeferred } from "../../api/request/tools.js";
 import type { KeyedHash } from "../../keys.js";
 import type { Organization } from "../../organization.js";
@@ -22,20 +29,6 @@ export interface RenderedRequest {
 /** A position as `usage` counts it. */
 export function visible(position: number, { hiddenTokens }: Pick<RenderedPrompt, "hiddenTokens">): number {
   return Math.max(position - hiddenTokens, 0);
-}
-
-/** The index in `input` of the item that a content part came from, or -1. */
-export function itemIndexOf(path: string): number {
-  return Number(/^input\[(\d+)\]/.exec(path)?.[1] ?? -1);
-}
-
-export function isMessage(item: ResolvedItem | undefined, role: Message["role"]): item is Message {
-  return item?.type === "message" && item.role === role;
-}
-
-/** An image stands in it by its digest, so that two messages with other images differ. */
-export function textOf({ content }: Message): string {
-  return content.map((part) => (part.type === "input_image" ? imageKeyOf(part) : part.text)).join("");
 }
 
 /** 48 bits of a prefix hash: plenty to tell two prefixes of the same length apart. */

@@ -35,7 +35,7 @@ import { fixFor } from "./fixes.js";
 export type ExplainedPair = Partial<ComparedRequest> & Pick<Explanation, "miss">;
 
 /** Why a request missed, and what that cost, for its bill. */
-export type Loss = Pick<BilledRequest, "cause" | "lostTokens" | "lostCost" | "comparedWith">;
+type MissCost = Pick<BilledRequest, "cause" | "lostTokens" | "lostCost" | "comparedWith">;
 
 export class Explainer {
   private readonly history = new DigestHistory();
@@ -48,7 +48,7 @@ export class Explainer {
   }
 
   /** Call it for each billed request, after `explain` and `diagnose`. `profile` has the prices that it paid. */
-  remember(responseId: string, rendered: RenderedRequest & { profile?: Profile }, plan: Plan): Loss {
+  remember(responseId: string, rendered: RenderedRequest & { profile?: Profile }, plan: Plan): MissCost {
     this.forgetOld();
     const organization = rendered.organization.id;
     const digest = digestOf(rendered, plan, this.hash);

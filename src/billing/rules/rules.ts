@@ -3,6 +3,7 @@ import type { ModelPrice } from "@pydantic/genai-prices";
 import { z } from "zod";
 import type { LayoutRules, RenderedPrompt } from "../../api/render/rendered-prompt.js";
 import { retention } from "../../api/request/settings.js";
+import type { RetainedPrefix } from "../../core/cache/sealer.js";
 import type { Boundary, PrefixHash } from "../../core/prompt/prompt.js";
 import type { MissCause } from "../explain/explanation.js";
 
@@ -188,20 +189,12 @@ export interface Plan {
   /** The position of the longest live one, or 0. Tensors are reused up to here and no further. */
   reusableEnd: number;
   /** Every entry that this request writes, or looked up and found live, ascending. */
-  retained: RetainedEntry[];
+  retained: RetainedPrefix[];
   /** Every boundary that the rules considered, ascending. */
   boundaries: BoundaryLookup[];
   lookedUpAt: number;
   /** The entries that were live then. The request may read them however long its prefill takes. */
   found: ReadonlyMap<PrefixHash, Entry>;
-}
-
-/** An entry that is live after the request. The cache should keep the tensors up to its end. */
-export interface RetainedEntry extends Boundary {
-  /** Inclusive. */
-  expiresAt: number;
-  /** Its tensors must never reach disk or another machine. */
-  memoryOnly: boolean;
 }
 
 /** What happened at one boundary. */

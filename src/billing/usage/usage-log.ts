@@ -1,5 +1,6 @@
 // The record of one billed request, the totals that reports show, and the interface of the log that keeps them.
 import { HOUR_MS, MINUTE_MS } from "../../clock.js";
+import type { Timings } from "../../core/generate.js";
 import { RequestError } from "../../errors.js";
 import { addBills } from "../cost.js";
 import type { MissCause } from "../explain/explanation.js";
@@ -10,7 +11,7 @@ interface WorkDone {
   reused_tokens: number;
   computed_tokens: number;
   tier: string | null;
-  timings_ms: { queue: number; prepare: number; restore: number; prefill: number; first_token: number };
+  timings_ms: Timings;
 }
 
 /** One request that reached its first token, even if it was then cancelled. It holds no prompt text. */
@@ -145,7 +146,7 @@ export interface UsageLog {
   totals(query: UsageQuery): Promise<UsageRow[]>;
 }
 
-export const RECENT_REQUESTS = 10_000;
+const RECENT_REQUESTS = 10_000;
 
 /** Each organization's latest records, oldest first. A usage log keeps only their sums. */
 export class RecentRequests {

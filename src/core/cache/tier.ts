@@ -4,7 +4,9 @@ import type { Boundary, PrefixHash } from "../prompt/prompt.js";
 import type { EvictionPolicy, EvictionPolicyFactory } from "./eviction/policy.js";
 import type { Extent } from "./extent.js";
 
-export type TierName = "gpu" | "host" | "disk" | "shared";
+/** Fastest first. */
+export const TIER_NAMES = ["gpu", "host", "disk", "shared"] as const;
+export type TierName = (typeof TIER_NAMES)[number];
 
 /** All that is known of a sealed extent besides its bytes. It holds keyed hashes and counts, never text or keys. */
 export interface ExtentRecord {

@@ -1,4 +1,5 @@
 // The page's calls to the server.
+import { EventSourceParserStream } from "eventsource-parser/stream";
 import { useEffect, useState } from "preact/hooks";
 
 const KEY_ITEM = "warmkv-key";
@@ -29,16 +30,13 @@ export async function stream<T>(
   signal: AbortSignal,
   take: (event: T) => void,
 ): Promise<void> {
-  const reader = (await request(path, body, signal)).body!.pipeThrough(new TextDecoderStream()).getReader();
-  for (let unfinished = ""; ;) {
-    const { value } = await reader.read().catch(() => ({ value: undefined }));
-    if (value === undefined) throw unreachable();
-    const lines = (unfinished + value).split("\n");
-    unfinished = lines.pop()!;
-    for (const line of lines) {
-      if (line === "data: [DONE]") return;
-      if (line.startsWith("data: ")) take(JSON.parse(line.slice("data: ".length)));
-    }
+  const text = (await request(path, body, signal)).body!.pipeThrough(new TextDecoderStream());
+  const events = text.pipeThrough(new EventSourceParserStream()).getReader();
+  for (;;) {
+    const { value } = await events.read().catch(() => ({ value: undefined }));
+    if (!value) throw unreachable();
+    if (value.data === "[DONE]") return;
+    take(JSON.parse(value.data));
   }
 }
 

@@ -115,8 +115,6 @@ function Machine({ model, device, bytes_per_token, organization }: Overview): VN
   return <p class="machine">{[...facts, ...(organization === "default" ? [] : [organization])].join(" · ")}</p>;
 }
 
-render(<App />, document.getElementById("app")!);
-
 function KeyForm({ onKey }: { onKey(key: string): void }): VNode {
   const [key, setKey] = useState("");
   function submit(event: Event): void {
@@ -149,3 +147,5 @@ function KeyForm({ onKey }: { onKey(key: string): void }): VNode {
     </div>
   );
 }
+
+render(<App />, document.getElementById("app")!);

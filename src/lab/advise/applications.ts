@@ -1,8 +1,7 @@
 // Groups a log's requests by the program that seems to have sent them.
-import { isMessage, textOf } from "../../billing/explain/digest.js";
+import { contentPartsOf, initialDeveloperMessages, isMessage, textOf } from "../../api/request/items.js";
 import { DATE, sentencesOf } from "../../billing/explain/edits.js";
 import type { Profile } from "../../billing/profiles.js";
-import { contentPartsOf, initialDeveloperMessages } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { nameOf } from "../../api/request/tools.js";
 import { groupsOf } from "../statistics.js";

@@ -1,10 +1,10 @@
 // A greedy search for the cheapest mode, markers and lifetimes of an application.
 import { sum } from "simple-statistics";
-import { contentPartsOf } from "../../api/request/items.js";
 import { inputCost } from "../../billing/cost.js";
 import { vendorTerms } from "../../billing/explain/advice.js";
 import { allowedUnder } from "../../billing/explain/allowed.js";
-import { itemIndexOf, visible } from "../../billing/explain/digest.js";
+import { contentPartsOf, itemIndexOf } from "../../api/request/items.js";
+import { visible } from "../../billing/explain/digest.js";
 import type { Profile } from "../../billing/profiles.js";
 import type { PrefixHash } from "../../core/prompt/prompt.js";
 import { costsOf, plansOf, type Costs, type TextArrival } from "../simulate/simulate.js";

@@ -8,15 +8,8 @@ import {
   type MissAt,
   type PrefixMatch,
 } from "../../billing/explain/causes.js";
-import {
-  isMessage,
-  itemIndexOf,
-  textOf,
-  digestOf,
-  visible,
-  type RenderedRequest,
-  type RequestDigest,
-} from "../../billing/explain/digest.js";
+import { isMessage, itemIndexOf, textOf } from "../../api/request/items.js";
+import { digestOf, visible, type RenderedRequest, type RequestDigest } from "../../billing/explain/digest.js";
 import type { Plan } from "../../billing/rules/rules.js";
 import { KEY_BYTES, KeyedHash } from "../../keys.js";
 import { plansOf, type TextArrival } from "../simulate/simulate.js";

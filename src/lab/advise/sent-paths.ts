@@ -1,11 +1,10 @@
 // Finds the way back from a path in warmkv's form of a request to the place where its user sent that part.
 import { inMessagesTerms } from "../../api/messages/translate.js";
-import { contentPartsOf, type ResolvedItem } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { nameOf } from "../../api/request/tools.js";
 import { adviceFor, apiTerms } from "../../billing/explain/advice.js";
 import type { MissAt } from "../../billing/explain/causes.js";
-import { isMessage } from "../../billing/explain/digest.js";
+import { contentPartsOf, isMessage, type ResolvedItem } from "../../api/request/items.js";
 import type { TextArrival } from "../simulate/simulate.js";
 import { objectsIn } from "../traces/fields.js";
 import type { TextRequest } from "../traces/trace.js";

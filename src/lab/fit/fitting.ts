@@ -2,6 +2,7 @@
 import { fcnnlsVector } from "ml-fcnnls";
 import { max, median, min, sum } from "simple-statistics";
 import { z } from "zod";
+import { TIER_NAMES } from "../../core/cache/tier.js";
 import { WarmkvError } from "../../errors.js";
 import { groupsOf } from "../statistics.js";
 import {
@@ -77,7 +78,7 @@ type Terms = Fit["terms_ms"];
 const MIN_LENGTHS = 3;
 /** The one tier of a server that names none. */
 const UNNAMED_TIER = "cache";
-const FASTEST_FIRST = ["gpu", "host", "disk", "shared", UNNAMED_TIER];
+const FASTEST_FIRST = [...TIER_NAMES, UNNAMED_TIER];
 
 export function fitCells(setup: Setup, cells: Cell[]): Fit {
   const lengths = new Set(cells.filter((cell) => cell.case !== "hit").map(({ prefix }) => prefix)).size;

@@ -2,8 +2,7 @@
 import { SpanEncoder } from "../../api/render/renderer.js";
 import { contentPartsOf, withContentParts, type InputText } from "../../api/request/items.js";
 import { parseRequest, type ResolvedRequest } from "../../api/request/request.js";
-import { lifetimesOf } from "../../billing/cost.js";
-import { Profiles, type Profile, type ProfileOverrides } from "../../billing/profiles.js";
+import { Profiles, type ProfileOverrides } from "../../billing/profiles.js";
 import type { Config } from "../../config.js";
 import { WarmkvError } from "../../errors.js";
 import type { Tokenizer } from "../../models/tokenizer.js";
@@ -79,7 +78,7 @@ export function scriptOf(trace: Trace, options: ScriptOptions, config: Config, c
     const markers = model === BLOCKS ? "blocks" : intervals.has(model) ? "none" : "messages";
     const request = source.request
       ? scaledRequest((profile ? sentTo(profile, known, source) : source).request, scale)
-      : texts.requestOf(source, model, markers, known.find(model));
+      : texts.requestOf(source, model, markers);
     const { line, at, organization } = source;
     const answer = Math.min(scaled(source.outputTokens ?? 1), maxOutput);
     return { line, at, organization, request, outputTokens: request.prompt_cache_options?.prewarm ? 0 : answer };
@@ -97,7 +96,7 @@ function scaledRequest(request: ResolvedRequest, scale: number): ResolvedRequest
   const input = request.input.map((item) =>
     withContentParts(
       item,
-      contentPartsOf(item).map((block) => ({ ...block, text: scaledText(block.text, scale) })),
+      contentPartsOf(item).map((part) => ({ ...part, text: scaledText(part.text, scale) })),
     ),
   );
   return { ...request, input, instructions: request.instructions && scaledText(request.instructions, scale) };
@@ -134,12 +133,7 @@ class HashedTexts {
   }
 
   /** Requests must come in order of arrival. `messages` marks the places where the simulator takes a message to end. */
-  requestOf(
-    source: HashedRequest,
-    model: string,
-    markers: "blocks" | "messages" | "none",
-    profile?: Profile,
-  ): ResolvedRequest {
+  requestOf(source: HashedRequest, model: string, markers: "blocks" | "messages" | "none"): ResolvedRequest {
     const { boundaries, parts: messageEnds } = this.prompts.inMessages(source);
     const marked = new Set(
       (markers === "none" ? [] : markers === "blocks" ? boundaries : messageEnds).map(({ id }) => id),
@@ -152,9 +146,8 @@ class HashedTexts {
       const text = this.textOf(id, index === 0 ? tokens - this.framing : tokens);
       return { type: "input_text", text, prompt_cache_breakpoint: marked.has(id) ? { mode: "explicit" } : null };
     });
-    const ttl = profile && lifetimesOf(profile)[0]?.name;
     const settings =
-      markers === "none" ? PLAIN : parseRequest({ input: "", prompt_cache_options: { mode: "explicit", ttl } });
+      markers === "none" ? PLAIN : parseRequest({ input: "", prompt_cache_options: { mode: "explicit" } });
     return { ...settings, model, input: [{ type: "message", role: "user", content }] };
   }
 

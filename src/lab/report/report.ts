@@ -1,5 +1,6 @@
 // A report as plain data, the formats of its figures, and its rendering for a terminal.
 import type { Currency } from "../../billing/cost.js";
+
 /** What a lab command found, as plain data. Every string is shown as text, so it may come from a user. */
 export interface LabReport {
   title: string;

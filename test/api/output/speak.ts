@@ -2,7 +2,7 @@ import { GrammarPool } from "../../../src/api/output/grammar/pool.js";
 import { OutputParser, type OutputDelta } from "../../../src/api/output/parser.js";
 import { checkSchemas, decodingOptions } from "../../../src/api/output/options.js";
 import { parseRequest, type ResolvedRequest, type ResponseRequest } from "../../../src/api/request/request.js";
-import type { TokenSink } from "../../../src/api/responses/generation.js";
+import type { TokenSink } from "../../../src/core/token-sink.js";
 import { CHATML } from "../../../src/models/chat-format.js";
 import { byteTokenizer, type Tokenizer } from "../../../src/models/tokenizer.js";
 

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { activeSettings, activeTools, checkResolved } from "../../../src/api/request/request.js";
+import { activeSettings, checkResolved } from "../../../src/api/request/request.js";
+import { activeTools } from "../../../src/api/request/tools.js";
 import { tool, user } from "../../support/prompts.js";
 import { resolved } from "../render/helpers.js";
 

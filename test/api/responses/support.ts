@@ -3,7 +3,7 @@ import { ManualClock } from "../../../src/clock.js";
 import { cacheRulesOf, Profiles } from "../../../src/billing/profiles.js";
 import type { Organization } from "../../../src/organization.js";
 import { PromptRenderer } from "../../../src/api/render/renderer.js";
-import type { Generator, Job } from "../../../src/api/responses/generation.js";
+import type { TextGenerator, Job } from "../../../src/api/responses/generation.js";
 import { MemoryBlobStore } from "../../../src/api/responses/response-store.js";
 import { Responses, type ResponseEvent } from "../../../src/api/responses/responses.js";
 import type { BilledRequest } from "../../../src/billing/usage/usage-log.js";
@@ -36,7 +36,7 @@ export function scriptedResponses(scripts: LogitsAt[], blobs = new MemoryBlobSto
   const renderer = new PromptRenderer({ ...tagged, chatFormat: CHATML, context, masterKey, weights: "scripted" });
   const profiles = new Profiles({}, tagged.name);
   const jobs: Job[] = [];
-  const generator: Generator = {
+  const generator: TextGenerator = {
     context,
     prepare: async (request, organization, receivedAt) => {
       const profile = profiles.get(request.model);

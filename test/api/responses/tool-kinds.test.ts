@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { activeTools } from "../../../src/api/request/request.js";
+import { activeTools } from "../../../src/api/request/tools.js";
 import { OutputWriter } from "../../../src/api/responses/output-writer.js";
 import { saying, tagged } from "../output/speak.js";
 import { resolved, spell } from "../render/helpers.js";

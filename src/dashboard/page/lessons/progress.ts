@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import type { Course } from "../../lesson-routes.js";
 import type { StepResult } from "../../lesson-run.js";
 import type { Lesson } from "../../lessons.js";
+import { read, write } from "../storage.js";
 
 const PREFIX = "warmkv-lesson:";
 const CURRENT_ITEM = "warmkv-current-lesson";
@@ -73,21 +74,3 @@ export const lastOpened = {
   get: (): string | undefined => read(CURRENT_ITEM),
   set: (id: string): void => void write(CURRENT_ITEM, id),
 };
-
-function read<T>(item: string): T | undefined {
-  try {
-    return JSON.parse(localStorage.getItem(item) ?? "null") ?? undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-/** False if the browser's storage is full or turned off. */
-function write(item: string, value: unknown): boolean {
-  try {
-    localStorage.setItem(item, JSON.stringify(value));
-    return true;
-  } catch {
-    return false;
-  }
-}

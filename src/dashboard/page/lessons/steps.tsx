@@ -5,7 +5,7 @@ import type { Exchange, StepResult } from "../../lesson-run.js";
 import type { Lesson, LessonStep } from "../../lessons.js";
 import { count, lifetimeWords, milliseconds, saving } from "../format.js";
 import { Card, Failure, inline, Stat } from "../parts.js";
-import { Advice, ratesOf, Ribbon, Tokens, Walk } from "../sent/prompt.js";
+import { Advice, ratesOf, PromptBar, Tokens, Lookups } from "../sent/prompt.js";
 import { BreakEvenChart } from "./charts.js";
 import { TensorLab } from "./tensors.js";
 
@@ -135,8 +135,8 @@ function Outcome({ exchange, step, other, hasBill }: OutcomeProps): VNode {
       {step.times > 1 && (
         <p class="note">It is sent {step.times} times. The cost is that of all, and the rest is of the last.</p>
       )}
-      {hasBill && <Ribbon sent={last} />}
-      {hasBill && <Walk sent={last} />}
+      {hasBill && <PromptBar sent={last} />}
+      {hasBill && <Lookups sent={last} />}
       <dl class="stats">
         {hasBill && <Cost exchange={exchange} step={step} other={other} />}
         <Stat name="Tokens reused" value={count(reused_tokens)} note={`${count(computed_tokens)} computed`} />

@@ -38,11 +38,13 @@ function applyStep(draft: Draft, step: FixStep, { earlier, padding = "" }: FixIn
     case "set_lifetime": {
       if (step.path !== null) return withMarker(draft, step.path, step.ttl);
       const follow = (part: DraftPart): DraftPart => ({ ...part, marker: part.marker && "default" });
-      return {
+      const all = {
         ...draft,
         ttl: step.ttl,
         messages: messages.map((each) => ({ ...each, parts: each.parts.map(follow) })),
       };
+      const marked = (toolsOf(draft) ?? []).flatMap((tool, at) => (tool.prompt_cache_breakpoint ? `tools[${at}]` : []));
+      return marked.reduce((last, path) => withMarker(last, path, "default")!, all);
     }
     case "pad":
       if (step.path === null) return { ...draft, messages: [newMessage("developer", padding), ...messages] };

@@ -5,7 +5,7 @@ import type { Overview } from "../../routes.js";
 import { plural } from "../format.js";
 import { Card, Failure, Waiting } from "../parts.js";
 import { Bill, Timing } from "../sent/figures.js";
-import { Advice, Ribbon, Tokens, Walk } from "../sent/prompt.js";
+import { Advice, PromptBar, Tokens, Lookups } from "../sent/prompt.js";
 import { applyFix } from "./apply-fix.js";
 import { Code } from "./code.js";
 import { firstDraft, withAnswer, type Draft } from "./draft.js";
@@ -159,7 +159,7 @@ function Outcome({ result, isTiming, synthetic, onFix, onReply }: OutcomeProps):
         {notes.length > 0 && <p class="note">{notes.join(" ")}</p>}
       </Card>
       <Card title="Prompt" aside={<span class="note">{plural(usage.input_tokens, "input token")}</span>}>
-        <Ribbon sent={sent} />
+        <PromptBar sent={sent} />
         <Advice sent={sent}>
           {fixed && (
             <button disabled={!onFix} onClick={() => onFix!(fixed)}>
@@ -167,7 +167,7 @@ function Outcome({ result, isTiming, synthetic, onFix, onReply }: OutcomeProps):
             </button>
           )}
         </Advice>
-        <Walk sent={sent} />
+        <Lookups sent={sent} />
         <Tokens sent={sent} />
       </Card>
       <div class="pair">

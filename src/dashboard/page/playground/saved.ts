@@ -1,5 +1,6 @@
 // Keeps the playground's work: through a reload, and through a mistake.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { read, write } from "../storage.js";
 
 const PREFIX = "warmkv-playground:";
 const MAX_UNDO_STEPS = 100;
@@ -10,29 +11,13 @@ const MAX_UNDO_STEPS = 100;
  */
 export function useSaved<T>(name: string, initial: () => T): [T, (value: T) => void, boolean] {
   const item = PREFIX + name;
-  const [value, setValue] = useState<T>(() => {
-    try {
-      return JSON.parse(sessionStorage.getItem(item) ?? localStorage.getItem(item) ?? "null") ?? initial();
-    } catch {
-      return initial();
-    }
-  });
+  const [value, setValue] = useState<T>(() => read<T>(item, "sessionStorage") ?? read<T>(item) ?? initial());
   const [isSaved, setSaved] = useState(true);
   useLayoutEffect(() => {
-    const json = JSON.stringify(value ?? null);
-    setSaved(store(() => sessionStorage, item, json));
-    store(() => localStorage, item, json);
+    setSaved(write(item, value, "sessionStorage"));
+    write(item, value);
   }, [value]);
   return [value, setValue, isSaved];
-}
-
-function store(storage: () => Storage, item: string, json: string): boolean {
-  try {
-    storage().setItem(item, json);
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 /** For signing out. The tab keeps its own copy, which it shows only to the same organization. */

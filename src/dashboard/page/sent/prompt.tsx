@@ -9,7 +9,7 @@ import { inline } from "../parts.js";
 /** The tokens that are spelt out at each end of a long run. */
 const EDGE = 12;
 
-const LOOKUPS: Record<Stop[0]["lookup"], [sign: string, words: string]> = {
+const LOOKUPS: Record<LookupGroup[0]["lookup"], [sign: string, words: string]> = {
   found: ["✓", "a live entry: the hit"],
   absent: ["✕", "no entry"],
   expired: ["✕", "its entry has expired"],
@@ -18,10 +18,10 @@ const LOOKUPS: Record<Stop[0]["lookup"], [sign: string, words: string]> = {
 };
 
 /** The whole prompt, with a pin at each place where the lookup stopped. It is to scale, but for the shortest runs. */
-export function Ribbon({ sent }: { sent: Sent }): VNode {
+export function PromptBar({ sent }: { sent: Sent }): VNode {
   const { explanation } = sent.response.warmkv;
   const runs = runsOf(sent);
-  const stops = walkOf(explanation);
+  const groups = lookupsOf(explanation);
   const totals = [HIDDEN, ...ratesOf(sent)].map(({ key, name, style }) => {
     const tokens = runs.reduce((sum, run) => sum + (run.rate.key === key ? run.end - run.start : 0), 0);
     return { style, name, tokens };
@@ -31,7 +31,7 @@ export function Ribbon({ sent }: { sent: Sent }): VNode {
       <div class="band" aria-hidden="true" style={{ "--runs": runs.length }}>
         {runs.map(({ rate, start, end }) => (
           <span class={`fill ${rate.style}`} style={{ flexGrow: end - start }}>
-            {stops.map(([{ position, lookup }], index) => {
+            {groups.map(([{ position, lookup }], index) => {
               const at = (explanation.hidden_tokens + position - start) / (end - start);
               return (
                 at > 0 &&
@@ -57,19 +57,19 @@ export function Ribbon({ sent }: { sent: Sent }): VNode {
   );
 }
 
-export function Walk({ sent }: { sent: Sent }): VNode {
+export function Lookups({ sent }: { sent: Sent }): VNode {
   const { explanation } = sent.response.warmkv;
-  const stops = walkOf(explanation);
+  const groups = lookupsOf(explanation);
   const isUpgrade = explanation.miss?.cause === "lifetime_upgraded";
   const howLong = (lifetime: string): string =>
     `write_${lifetime}` in sent.multipliers ? `for ${lifetimeWords(lifetime).noun}` : `with retention ${lifetime}`;
-  if (stops.length === 0) return <p class="note">The prompt has no boundary to look up.</p>;
+  if (groups.length === 0) return <p class="note">The prompt has no boundary to look up.</p>;
   return (
     <ol class="walk" aria-label="The lookup, walking back">
-      {stops.map((stop, index) => {
-        const [{ position, path, lookup, written }] = stop;
+      {groups.map((group, index) => {
+        const [{ position, path, lookup, written }] = group;
         const further =
-          stop.length > 1 && ` and ${count(stop.length - 1)} more, back to ${count(stop.at(-1)!.position)}`;
+          group.length > 1 && ` and ${count(group.length - 1)} more, back to ${count(group.at(-1)!.position)}`;
         return (
           <li style={{ "--turn": index }}>
             <span class={`pin ${lookup}`} aria-hidden="true">
@@ -152,10 +152,9 @@ export function ratesOf({ multipliers }: Sent): Rate[] {
   ];
 }
 
-/** Tokens of one block that are billed alike. `start` and `end` count hidden tokens too. */
+/** Tokens of one content part that are billed alike. `start` and `end` count hidden tokens too. */
 interface TokenSpan {
   rate: Rate | typeof HIDDEN;
-  path: string;
   start: number;
   end: number;
 }
@@ -163,29 +162,29 @@ interface TokenSpan {
 function runsOf(sent: Sent): TokenSpan[] {
   const { hidden_tokens, blocks } = sent.response.warmkv.explanation;
   const rates = ratesOf(sent);
-  const runs: TokenSpan[] = [{ rate: HIDDEN, path: "(settings)", start: 0, end: hidden_tokens }];
-  for (const { path, billed } of blocks) {
+  const runs: TokenSpan[] = [{ rate: HIDDEN, start: 0, end: hidden_tokens }];
+  for (const { billed } of blocks) {
     for (const rate of rates) {
       const start = runs.at(-1)!.end;
-      runs.push({ rate, path, start, end: start + billed[rate.key] });
+      runs.push({ rate, start, end: start + billed[rate.key] });
     }
   }
   return runs.filter(({ start, end }) => end > start);
 }
 
-/** Neighbouring boundaries that fared alike, the last one first. */
-export type Stop = ExplainedBoundary[];
+/** Neighbouring boundaries with the same result, the last one first. */
+type LookupGroup = ExplainedBoundary[];
 
 /** The lookup, from the end of the prompt back to the hit, or to the start if there is none. */
-function walkOf({ boundaries }: Explanation): Stop[] {
-  const stops: Stop[] = [];
+function lookupsOf({ boundaries }: Explanation): LookupGroup[] {
+  const groups: LookupGroup[] = [];
   for (const boundary of boundaries.toReversed()) {
-    const last = stops.at(-1)?.[0];
-    // An interval profile has a great many in one block, and a long chat has a great many blocks.
+    const last = groups.at(-1)?.[0];
+    // An interval profile has a great many in one content part, and a long chat has a great many parts.
     const isAlike = last?.lookup === boundary.lookup && last.written === boundary.written;
-    if (isAlike && (last.path === boundary.path || stops.length > 4)) stops.at(-1)!.push(boundary);
-    else stops.push([boundary]);
+    if (isAlike && (last.path === boundary.path || groups.length > 4)) groups.at(-1)!.push(boundary);
+    else groups.push([boundary]);
     if (boundary.lookup === "found") break;
   }
-  return stops;
+  return groups;
 }
