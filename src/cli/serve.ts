@@ -110,8 +110,8 @@ async function learn({ port, share, lessons: folder, prepare, ...flags }: LearnF
   const lessons = await loadLessons(folder);
   const options = { ...(await runtimeOptionsFrom(flags)), clock: new ManualClock() };
   if (prepare) {
-    const { rehearse } = await import("../dashboard/lesson-run.js");
-    await rehearse(options, lessons, console.log);
+    const { checkLessons } = await import("../dashboard/lesson-run.js");
+    await checkLessons(options, lessons, console.log);
     return console.log("Ready. With the same options, warmkv learn now needs no network.");
   }
 

@@ -106,7 +106,11 @@ function breakEven(): BreakEven {
 }
 
 /** Runs every lesson once. That fetches and builds all that a class needs, and shows that each lesson holds true. */
-export async function rehearse(options: RuntimeOptions, lessons: Lesson[], say: (line: string) => void): Promise<void> {
+export async function checkLessons(
+  options: RuntimeOptions,
+  lessons: Lesson[],
+  say: (line: string) => void,
+): Promise<void> {
   const runtime = await createRuntime(options);
   try {
     for (const lesson of lessons)

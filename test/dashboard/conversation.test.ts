@@ -32,7 +32,7 @@ test.each(["gpt-6", "claude-sonnet-5-5"])("on %s each turn reads the last, and i
     expect(readIn(next)).toBe(last.response.warmkv.explanation.blocks.at(-2).end);
     last = next;
   }
-  for (const place of [button(page, "Send"), page.locator(".ribbon")]) {
+  for (const place of [button(page, "Send"), page.locator(".prompt-bar")]) {
     const { y, height } = (await place.boundingBox())!;
     expect([y > 0, y + height < 768]).toEqual([true, true]);
   }
@@ -171,7 +171,7 @@ test("a longer lifetime says why its hit is billed as a write", async () => {
   await page.getByLabel("Lifetime").first().selectOption("12h");
   expect(readIn(await sendDraft(page))).toBe(0);
   await expectText(page.locator(".advice"), "billed as a new write");
-  await expectText(page.locator(".walk"), "but of a shorter lifetime");
+  await expectText(page.locator(".lookups"), "but of a shorter lifetime");
 });
 
 test("a marked image is read by the next question, also after a reload", async () => {
@@ -191,7 +191,7 @@ test("a marked image is read by the next question, also after a reload", async (
   await page.getByLabel("Text of message 2, part 2").fill("What colour is it?");
   const { response } = await sendDraft(page);
   expect(response.warmkv.reused_tokens).toBe(blocks.find(({ path }) => path === "input[1].content[0]").end);
-  await expectText(page.locator(".walk"), "in part 1 of message 2: a live entry");
+  await expectText(page.locator(".lookups"), "in part 1 of message 2: a live entry");
   await expectAccessible(page);
 });
 

@@ -6,7 +6,7 @@ import { lifetimesOf } from "../../src/billing/cost.js";
 import { LESSON_PROFILES } from "../../src/dashboard/lesson-request.js";
 import { count, lifetimeWords } from "../../src/dashboard/page/format.js";
 import { loadLessons } from "../../src/dashboard/lessons.js";
-import { rehearse } from "../../src/dashboard/lesson-run.js";
+import { checkLessons } from "../../src/dashboard/lesson-run.js";
 import { JobQueue, MAX_QUEUED_JOBS } from "../../src/dashboard/job-queue.js";
 import { startServer, type Runtime } from "../../src/index.js";
 import { tinyRuntime } from "../support/runtime.js";
@@ -193,9 +193,9 @@ test("the table of the two vendors has their profiles' figures", () => {
   }
 });
 
-test("a rehearsal stops at a lesson whose expectation is false", async () => {
+test("checking the lessons stops at a lesson whose expectation is false", async () => {
   const lessons = await loadLessons(await folderWith({ "own.yaml": OWN.replace("times: 2", "times: 1") }));
-  await expect(rehearse({ model: "synthetic:tiny", device: "cpu" }, lessons.slice(-1), () => {})).rejects.toThrow(
+  await expect(checkLessons({ model: "synthetic:tiny", device: "cpu" }, lessons.slice(-1), () => {})).rejects.toThrow(
     'Step 1 of the lesson own failed. The lesson expects billed to be ["read"], and it is ["write_12h"].',
   );
 });

@@ -4,7 +4,7 @@ import { button, card, cellsOf, expectDollars, expectText, numberIn, sendDraft, 
 
 const open = useBrowser();
 
-test("the ribbon, the lookup, the bill and the times are those of the response", async () => {
+test("the prompt bar, the lookup, the bill and the times are those of the response", async () => {
   const { url, runtime } = await tinyServer();
   const billed: string[] = [];
   runtime.events.on("billed", ({ id }) => billed.push(id));
@@ -34,7 +34,7 @@ test("the ribbon, the lookup, the bill and the times are those of the response",
     expect(billed.at(-1)).toBe(response.id);
   }
   expect(billed).toHaveLength(2); // the uncached runs are on no bill
-  expect(await page.locator(".walk li").allTextContents()).toEqual([
+  expect(await page.locator(".lookups li").allTextContents()).toEqual([
     "✕Token 1,128 in message 2: no entry. Written for 30 minutes",
     "✓Token 1,108 in message 1: a live entry: the hit",
   ]);
@@ -77,7 +77,7 @@ test("markers, tools and settings reach the request, and each kind of token has 
   expect(interval.request.input[0].content).toEqual([
     { type: "input_text", text: expect.stringMatching(/^[^]{1100}$/) },
   ]);
-  expect(await page.locator(".walk li").count()).toBeLessThan(6);
+  expect(await page.locator(".lookups li").count()).toBeLessThan(6);
 });
 
 test("markup in a prompt or a cache key stays text, in every view", async () => {

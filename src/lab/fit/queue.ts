@@ -25,8 +25,6 @@ export interface QueuedWork extends RequestWork {
 }
 
 interface QueuePrediction {
-  model: string;
-  device: string;
   ttft_ms: Percentiles;
   /** For each arrival, in the order given. */
   first_token_ms: number[];
@@ -34,8 +32,7 @@ interface QueuePrediction {
   span_ms: number;
   /** The device time that the requests would take alone, over the time in which they arrive. */
   load: number;
-  /** How many lie outside what was measured, and why. */
-  extrapolated: number;
+  /** Each way in which some arrival lies outside what was measured. */
   extrapolation: string[];
 }
 
@@ -47,13 +44,10 @@ export async function predictQueue(fit: Fit, arrivals: QueuedWork[]): Promise<Qu
   const times = arrivals.map(({ atMs }) => atMs).sort((a, b) => a - b);
   const busyMs = sum(alone.map(({ total_ms }) => total_ms));
   return {
-    model: fit.setup.model,
-    device: fit.setup.device,
     ttft_ms: percentiles(first_token_ms),
     first_token_ms,
     span_ms: device.now - times[0],
     load: busyMs / (times.at(-1)! - times[0] || busyMs),
-    extrapolated: alone.filter(({ extrapolation }) => extrapolation.length > 0).length,
     extrapolation: [...new Set(alone.flatMap(({ extrapolation }) => extrapolation))],
   };
 }

@@ -49,7 +49,8 @@ test.each([0.3, 0.7])("at load %d, one-step requests wait as queueing theory say
   const prediction = await predictQueue(ROUND, arrivals);
   // Pollaczek and Khinchine, for a constant service time.
   expect(mean(prediction.first_token_ms) / (30 + (30 * load) / (2 * (1 - load)))).toBeCloseTo(1, 1);
-  expect(prediction).toMatchObject({ model: "round", load: expect.closeTo(load, 3), extrapolated: 20_000 });
+  expect(prediction.load).toBeCloseTo(load, 3);
+  expect(prediction.extrapolation).not.toEqual([]);
 });
 
 test("no request is sooner than it would be alone, and alone it takes just that long", async () => {

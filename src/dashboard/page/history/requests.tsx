@@ -166,7 +166,7 @@ function Comparison({ ids }: { ids: string[] }): VNode {
             <p class="headline">
               <b>{plural(shared_tokens, "token")}</b> in common
             </p>
-            <div class="race">
+            <div class="bars">
               {requests.map(({ id, bill }, index) => (
                 <>
                   <span>

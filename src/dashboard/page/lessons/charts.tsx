@@ -22,7 +22,7 @@ export function Comparison({ lesson, results }: { lesson: Lesson; results: StepR
   const most = Math.max(...bars.map(({ value }) => value));
   return (
     <Card title={title}>
-      <div class="race">
+      <div class="bars">
         {bars.map(({ index, value }) => (
           <>
             <span>

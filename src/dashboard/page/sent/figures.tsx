@@ -72,7 +72,7 @@ export function Timing({ report, uncached, isTiming }: TimingProps): VNode {
           </tr>
         ))}
       </Table>
-      <div class="race">
+      <div class="bars">
         {runs.map((timings, index) => (
           <>
             <span>{index === 0 ? "This run" : "Uncached"}</span>

@@ -27,7 +27,7 @@ export function PromptBar({ sent }: { sent: Sent }): VNode {
     return { style, name, tokens };
   });
   return (
-    <div class="ribbon">
+    <div class="prompt-bar">
       <div class="band" aria-hidden="true" style={{ "--runs": runs.length }}>
         {runs.map(({ rate, start, end }) => (
           <span class={`fill ${rate.style}`} style={{ flexGrow: end - start }}>
@@ -65,7 +65,7 @@ export function Lookups({ sent }: { sent: Sent }): VNode {
     `write_${lifetime}` in sent.multipliers ? `for ${lifetimeWords(lifetime).noun}` : `with retention ${lifetime}`;
   if (groups.length === 0) return <p class="note">The prompt has no boundary to look up.</p>;
   return (
-    <ol class="walk" aria-label="The lookup, walking back">
+    <ol class="lookups" aria-label="The lookup, walking back">
       {groups.map((group, index) => {
         const [{ position, path, lookup, written }] = group;
         const further =
