@@ -179,6 +179,17 @@ test("a dip leads to its cause, its cost, the requests behind it and their fix",
   await expectAccessible(page);
 });
 
+test("on a phone, what a miss cost is not cut off", async () => {
+  const { url, runtime, clock } = await tinyServer();
+  await runtime.responses.create(keyed("visitor-abcdef", "A", { model: "gpt-6" }));
+  await clock.advance(31 * MINUTE_MS);
+  await runtime.responses.create(keyed("visitor-abcdef", "B", { model: "gpt-6" }));
+  const page = await open(`${url}/#/history`, { viewport: { width: 390, height: 844 } });
+  const table = card(page, "Why requests missed").locator(".scroller");
+  await expectText(table, "0.0023 units");
+  expect(await table.evaluate((each) => each.scrollWidth - each.clientWidth)).toBe(0);
+});
+
 test("after a restart the clock, the history, its causes and the names of keys are all still there", async () => {
   const config = { data_dir: scratchFolder(), cache: { host_bytes: 2.5e6 } };
   const first = await tinyServer({ config, clock: new ManualClock(START) });

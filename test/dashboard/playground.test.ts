@@ -23,7 +23,7 @@ test("the prompt bar, the lookup, the bill and the times are those of the respon
     expect((await page.locator(".legend b").allTextContents()).map(numberIn)).toEqual([0, ...bill]);
     expectDollars(await card(page, "Bill").locator(".headline").textContent(), warmkv.input_cost);
     expectDollars(await card(page, "Bill").locator(".note").first().textContent(), usage.input_tokens / 1e6);
-    await expectText(card(page, "Bill"), "Plain input costs 1 unit for a million tokens");
+    await expectText(card(page, "Bill"), "Plain input costs 1 unit for a million tokens. This profile has no listed");
 
     expect(uncached).toMatchObject({ reused_tokens: 0, computed_tokens: usage.input_tokens });
     for (const [phase, own, without] of await cellsOf(card(page, "Time to first token"))) {

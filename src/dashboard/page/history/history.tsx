@@ -115,7 +115,7 @@ function Losses({ view, filter }: Shown): VNode {
               <td class="key">{cache_key === undefined ? "many" : keyName(cache_key)}</td>
               <td>{count(sums.requests)}</td>
               <td>{count(sums.lostTokens)}</td>
-              <td>{money(sums.lostCost, sums.currency)}</td>
+              <td class="wraps">{money(sums.lostCost, sums.currency)}</td>
             </tr>
           ))}
         </Table>

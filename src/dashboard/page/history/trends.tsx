@@ -147,7 +147,7 @@ export function OtherTrends(shown: Shown): VNode {
     bars: "var(--plain)",
     over: dot(costed, { x: within(shown.view, 0.5), y: ({ sums }: Bucket) => sums.costWithoutCaching, r: 3 }),
   };
-  const against = `${saving(total.inputCost, total.costWithoutCaching)}, against ○ ${dollars(total.costWithoutCaching)} without caching${leftOut(total)}`;
+  const against = `${saving(total.inputCost, total.costWithoutCaching)}, against ○\u00a0${dollars(total.costWithoutCaching)} without caching${leftOut(total)}`;
   const writes: Series = { valueOf: writtenTokens, format: count, bars: "var(--write)" };
   const latency: Series = {
     valueOf: meanLatency,

@@ -27,7 +27,10 @@ export function Bill({ sent }: { sent: Sent }): VNode {
           </tr>
         ))}
       </Table>
-      <p class="note">Plain input costs {money(input_price, currency)} for a million tokens.</p>
+      <p class="note">
+        Plain input costs {money(input_price, currency)} for a million tokens.
+        {currency === "units" && " This profile has no listed price, so its costs are not in dollars."}
+      </p>
     </>
   );
 }
