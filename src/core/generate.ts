@@ -184,8 +184,8 @@ async function prefill(
 
       // The new tokens are queued right behind the decryption. If a tag then fails, their result is thrown away.
       engine.resume(sequence, reusedTokens, lease.end);
-      const opening = lease.open(sequence.kv).finally(() => watch.lap("restore", lease.openedAt));
-      if (!lease.queuesAtOnce) await opening;
+      const restoring = lease.open(sequence.kv).finally(() => watch.lap("restore", lease.openedAt));
+      if (!lease.queuesAtOnce) await restoring;
       const extending = onPromptLogits
         ? engine.score(
             sequence,
@@ -194,8 +194,8 @@ async function prefill(
             signal,
           )
         : engine.extend(sequence, tokens, { ...decoder.stepOptions, tiles });
-      await Promise.allSettled([opening, extending]); // neither may outlive the slot
-      const [authentic, prediction] = [await opening, await extending];
+      await Promise.allSettled([restoring, extending]); // neither may outlive the slot
+      const [authentic, prediction] = [await restoring, await extending];
       if (authentic) return { prediction, reusedTokens, lease, [Symbol.asyncDispose]: () => lease.release() };
     } catch (error) {
       await lease.release();

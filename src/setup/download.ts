@@ -82,7 +82,7 @@ async function fetchRest(file: Download, partial: string, onProgress?: OnProgres
     };
     await pipeline(count(response.body), createWriteStream(partial, { flags: resumed ? "a" : "w" }));
   } catch (error) {
-    // A full disk is no passing failure.
+    // A full disk is no transient failure.
     if (!["open", "write"].includes((error as NodeJS.ErrnoException).syscall ?? "")) throw error;
     throw new WarmkvError(
       `Cannot write ${partial} (${causeOf(error)}). Free some space there, and run again to resume.`,

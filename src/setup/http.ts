@@ -1,4 +1,4 @@
-// Outgoing requests for downloads: through the proxy that the environment names, and again after a passing failure.
+// Outgoing requests for downloads: through the proxy that the environment names, and again after a transient failure.
 import { setTimeout } from "node:timers/promises";
 import { messageOf, WarmkvError } from "../errors.js";
 import type { OnProgress } from "../progress.js";

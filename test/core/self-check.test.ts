@@ -4,7 +4,7 @@ import { DeviceError, GPU_FEATURES, type Device } from "../../src/core/device/de
 import { openDevice } from "../../src/core/device/open-device.js";
 import { GPU_BUCKETS } from "../../src/core/engine/buckets.js";
 import { ModelRunner, type Step } from "../../src/core/engine/model-runner.js";
-import { descend } from "../../src/core/startup/ladder.js";
+import { dropFailingFeatures } from "../../src/core/startup/gpu-fallback.js";
 import { checkCipher, logitsOnEachPath, Reference } from "../../src/core/startup/self-check.js";
 import { ImageProcessor } from "../../src/models/image-processor.js";
 import { loadModel } from "../../src/models/load.js";
@@ -96,11 +96,11 @@ test.for([
   expect(outcome).toContain(message);
 });
 
-describe("the ladder", () => {
+describe("falling back", () => {
   const subsets = GPU_FEATURES.reduce((all, each) => all.flatMap((some) => [some, [...some, each]]), [[]]);
 
   test.for(subsets.map((faulty) => ({ faulty })))("drops exactly $faulty", async ({ faulty }) => {
-    const { features, dropped } = await descend([...GPU_FEATURES], async (tried) => {
+    const { features, dropped } = await dropFailingFeatures([...GPU_FEATURES], async (tried) => {
       const culprit = tried.find((feature) => faulty.includes(feature));
       if (culprit) throw new DeviceError(`${culprit} is wrong.`);
       return 0;
@@ -111,9 +111,11 @@ describe("the ladder", () => {
 
   test("ends in an error if nothing helps, and at once if the fault is not the device's", async () => {
     const always = (error: Error) => vi.fn<() => Promise<never>>().mockRejectedValue(error);
-    await expect(descend([...GPU_FEATURES], always(new DeviceError("Zeros.")))).rejects.toThrow(/^Zeros.*did not help/);
+    await expect(dropFailingFeatures([...GPU_FEATURES], always(new DeviceError("Zeros.")))).rejects.toThrow(
+      /^Zeros.*did not help/,
+    );
     const refusal = always(new Error("too long"));
-    await expect(descend([...GPU_FEATURES], refusal)).rejects.toThrow("too long");
+    await expect(dropFailingFeatures([...GPU_FEATURES], refusal)).rejects.toThrow("too long");
     expect(refusal).toHaveBeenCalledTimes(1);
   });
 });

@@ -99,7 +99,7 @@ export class Sampler {
     for (const token of tokens) this.counts.set(token, 0);
   }
 
-  /** Applies the bias and the penalties. They come before a mask, which may keep only the likeliest tokens. */
+  /** Applies the bias and the penalties. They come before a mask, which may keep only the most probable tokens. */
   penalize(logits: Float32Array): void {
     const { presence_penalty = 0, frequency_penalty = 0 } = this.sampling;
     const repetition = this.sampling.repetition_penalty ?? 1;

@@ -5,7 +5,7 @@ import { messageOf, WarmkvError } from "../../errors.js";
 import { loadModel } from "../../models/load.js";
 import { DeviceError } from "../device/device.js";
 import { openDevice } from "../device/open-device.js";
-import type { CheckReply, CheckTask } from "./ladder.js";
+import type { CheckReply, CheckTask } from "./gpu-fallback.js";
 import { loadEngine } from "./load-engine.js";
 import { checkCipher, logitsOnEachPath, type PathLogits } from "./self-check.js";
 

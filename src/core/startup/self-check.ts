@@ -166,7 +166,7 @@ function failedOn(path: string): (error: Error) => Promise<never> {
   return (error) => Promise.reject(new DeviceError(`On ${path}: ${error.message}`));
 }
 
-/** The CPU's logits in fp32. Each position is computed once, however often the ladder asks. */
+/** The CPU's logits in fp32. Each position is computed once, however often the check is repeated. */
 export class Reference {
   private readonly logitsAt = new Map<PathLogits["position"], Float32Array>();
 

@@ -8,7 +8,7 @@ import { DeviceError, type BackendName, type Device, type DeviceKind } from "../
 import { findGpu, openDevice, type Gpu } from "../device/open-device.js";
 import type { CommonOptions } from "../options.js";
 import type { CacheBudgets } from "./budgets.js";
-import { checkGpu, rememberedPass, type GpuCheck, type Pass } from "./ladder.js";
+import { checkGpu, rememberedPass, type GpuCheck, type Pass } from "./gpu-fallback.js";
 import { loadEngine, type LoadedEngine } from "./load-engine.js";
 import { choosePrecision, reasonForFp32, type StoredKv } from "./precision.js";
 

@@ -45,7 +45,7 @@ export async function checkGpu(gpu: Gpu, model: Model, request: GpuCheck): Promi
     fused_kernels: precision === "bf16",
     cuda_graphs: true,
   };
-  const pass = await descend(
+  const pass = await dropFailingFeatures(
     GPU_FEATURES.filter((feature) => applies[feature]),
     async (features) => reference.compare(await runInChild({ features, engine }), precision),
     onProgress,
@@ -58,7 +58,7 @@ export async function checkGpu(gpu: Gpu, model: Model, request: GpuCheck): Promi
 }
 
 /** Drops one more feature after each failure. Once the check passes, it re-enables those that were not at fault. */
-export async function descend(
+export async function dropFailingFeatures(
   all: GpuFeature[],
   check: (features: GpuFeature[]) => Promise<number>,
   onProgress?: OnProgress,

@@ -58,7 +58,7 @@ test.for<[Faults, RegExp]>([
   [{ wipeRows: "skip" }, /cipher left plaintext/],
   [{ cuInit: "fail" }, /cuInit/],
   [{ gemm: "wrong" }, /differ from the CPU's.*did not help/],
-])("with %o, the last rung is the CPU", async ([faults, reason]) => {
+])("with %o, it falls back to the CPU", async ([faults, reason]) => {
   const { device } = await startWith(faults);
   expect(device).toMatchObject({ kind: "cpu", reason: expect.stringMatching(reason) });
 });
