@@ -23,6 +23,7 @@ test.for<[Faults, string[], RegExp]>([
   [{ cudnnPlan: "fail" }, ["cudnn_attention"], /^(?=.*cuDNN).{1,600}$/s],
   [{ cudnnAttention: "wrong" }, ["cudnn_attention"], /chunk of 2048.*differ from the CPU's/],
   [{ append: "fail" }, ["fused_kernels"], /LAUNCH_FAILED/],
+  [{ graph: "fail" }, ["cuda_graphs"], /LAUNCH_FAILED/],
   [{ swiglu: "nan" }, ["fused_kernels"], /not finite/],
   [{ graph: "wrong" }, ["cuda_graphs"], /differ from the CPU's/],
   [{ cudnnAttention: "crash", cudaStreamBeginCapture: "crash" }, ["cudnn_attention", "cuda_graphs"], /crashed/],

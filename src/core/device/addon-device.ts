@@ -228,9 +228,10 @@ export class AddonDevice implements api.Device {
   };
 }
 
-/** ONNX Runtime puts a whole cuDNN graph in the middle of some messages. The cause is at either end. */
+/** ONNX Runtime puts a long C++ signature before the cause, and a whole cuDNN graph in the middle of some messages. */
 function deviceFailed(error: unknown): never {
-  throw new DeviceError(`The device failed: ${messageOf(error).replace(/^(.{350}).{50,}(.{150})$/s, "$1 … $2")}`);
+  const message = messageOf(error).replaceAll(/\S+cuda_call\.cc:\d+ [^\]]+\] /g, "");
+  throw new DeviceError(`The device failed: ${message.replace(/^(.{350}).{50,}(.{150})$/s, "$1 … $2")}`);
 }
 
 interface NativeTransfer {
