@@ -122,3 +122,16 @@ test("waits and failures say what to do, and lose no draft", async () => {
   await expectText(page.getByRole("alert"), "Check that warmkv is still running");
   expect(await button(page, "Try again").count()).toBe(1);
 });
+
+test.each([390, 1366])("at %i px a profile's version is not cut off", async (width) => {
+  const page = await open((await tinyServer()).url, { viewport: { width, height: 800 } });
+  await page.getByLabel("Profile").selectOption("claude-sonnet-5-5");
+  const lacking = await page.getByLabel("Profile").evaluate((select: HTMLSelectElement) => {
+    const fitted = select.cloneNode() as HTMLSelectElement;
+    fitted.append(select.selectedOptions[0].cloneNode(true));
+    fitted.style.cssText = "position: absolute; width: auto";
+    select.after(fitted);
+    return fitted.offsetWidth - select.offsetWidth;
+  });
+  expect(lacking).toBeLessThanOrEqual(0);
+});
