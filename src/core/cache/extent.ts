@@ -59,7 +59,8 @@ export class Extent implements CachedExtent {
   }
 
   recordOf({ salt }: Sealing): ExtentRecord {
-    return { ...this.meta, parent: this.parent?.id ?? null, salt };
+    // A hit makes one for each extent, and V8 is ten times slower to add fields after a spread than before it.
+    return { parent: this.parent?.id ?? null, salt, ...this.meta };
   }
 
   /** Itself and its descendants, each before its parent. */

@@ -127,6 +127,8 @@ export class ChainWriter {
   private extentsOf({ scope, organization, links }: RetainedChain, now: number): Extent[] {
     let parent: Extent | undefined;
     return links.map(({ id, end, expiresAt, memoryOnly }, index) => {
+      const stored = this.hierarchy.extents.get(id);
+      if (stored) return (parent = stored);
       const start = index > 0 ? links[index - 1].end : 0;
       const tokens = end - start;
       // A child inherits `memoryOnly` and its age from its parent, without which it is useless.
@@ -144,7 +146,7 @@ export class ChainWriter {
         expiresAt,
         ...inherited,
       };
-      return (parent = this.hierarchy.extents.get(id) ?? new Extent(meta, parent));
+      return (parent = new Extent(meta, parent));
     });
   }
 
