@@ -22,9 +22,9 @@ import {
   type TraceRequest,
 } from "../traces/trace.js";
 import { applicationsOf, type Application } from "./applications.js";
-import { editableFor, readBack, turnsBefore, withBody } from "./changed-log.js";
+import { editableFor, isInTrials, readBack, turnsBefore, withBody } from "./changed-log.js";
 import { requestDiff } from "./diff.js";
-import { bodyOf, isChained, type Editable } from "./editable.js";
+import { bodyOf, type Editable } from "./editable.js";
 import { examine, NO_ADVICE, type Examination } from "./examine.js";
 import { busyKeys, exampleLines, findingsOf, type AttributedLoss, type LogFinding, type Loss } from "./findings.js";
 import { termsFor, type Marking } from "./markers.js";
@@ -34,8 +34,6 @@ export interface AdviseOptions extends Pick<PrepareOptions, "profile" | "profile
 }
 
 const PROGRESS_BAR_REQUESTS = 500;
-/** A trial takes time in the square of a chain's length, so it plays only the start. The proof plays all of it. */
-const MAX_CHAINED_ITEMS = 400;
 const LARGE_COUNT_GAP = 0.1;
 const MONTH_MS = 30 * 24 * HOUR_MS;
 const HASHED =
@@ -81,10 +79,11 @@ export async function advise(trace: Trace, options: AdviseOptions = {}): Promise
   let done = 0;
   for (const application of applicationsIn(before.results, trace, profiles)) {
     const { sources, profile } = application;
-    const sent = sources.map((source) => editableFor(source, asLogged.get(source.line)!, profiles));
-    const isPlayed = sources.map(
-      ({ request }, at) => at === 0 || !isChained(sent[at]) || request.input.length <= MAX_CHAINED_ITEMS,
-    );
+    const sent = sources.map((source) => {
+      checkMemory(); // for another vendor, each turn of a chain gets a copy of its history
+      return editableFor(source, asLogged.get(source.line)!, profiles);
+    });
+    const isPlayed = sources.map(isInTrials);
     const played = <T>(all: T[]): T[] => all.filter((_, at) => isPlayed[at]);
     const tried = played(sources);
     const earlier = earlierTurns(tried);

@@ -8,7 +8,7 @@ import { Histories, type Turn } from "../traces/history.js";
 import { recordOf } from "../traces/record.js";
 import { PROMPT_FIELDS } from "../traces/request-body.js";
 import { vendorOf, type Api, type TextRequest, type Trace } from "../traces/trace.js";
-import { bodyOf, editableOf, type Editable } from "./editable.js";
+import { bodyOf, editableOf, isChained, OF_HISTORY, type Editable } from "./editable.js";
 import { withoutMarkers } from "./markers.js";
 import { partsByPath } from "./sent-paths.js";
 
@@ -37,8 +37,16 @@ export function asResponses({ request, sent }: TextRequest): Editable {
   if (!sent) return converted;
   const sentParts = partsByPath(editableOf(sent.body, sent.api), request);
   for (const [path, part] of partsByPath(converted, request))
-    part.place = sentParts.get(path)?.place ?? `${path} of the history`;
+    part.place = sentParts.get(path)?.place ?? `${path} ${OF_HISTORY}`;
   return converted;
+}
+
+/** A trial takes time in the square of a chain's length, so it plays only the start. The proof plays all of it. */
+const MAX_CHAINED_ITEMS = 400;
+
+/** Whether trials play this request, which is at `index` among its application's. */
+export function isInTrials({ sent, request }: TextRequest, index: number): boolean {
+  return index === 0 || !sent || !isChained({ fields: sent.body }) || request.input.length <= MAX_CHAINED_ITEMS;
 }
 
 export function withBody(source: TextRequest, request: Editable): TextRequest {

@@ -39,6 +39,7 @@ export const FIELD_NAMES = {
 };
 
 export const MOVED = "the moved text";
+export const OF_HISTORY = "of the history";
 
 export function editableOf(body: Fields, api: Api): Editable {
   const { head, list } = FIELD_NAMES[api];
@@ -111,7 +112,7 @@ export function movesInstructions({ api, head }: Editable): boolean {
 }
 
 /** Its earlier turns are stored by the vendor, and cannot be edited from here. */
-export function isChained({ fields }: Editable): boolean {
+export function isChained({ fields }: Pick<Editable, "fields">): boolean {
   return Boolean(fields.previous_response_id ?? fields.conversation);
 }
 

@@ -8,6 +8,7 @@ import {
   itemsOf,
   MOVED,
   named,
+  OF_HISTORY,
   textIn,
   toolName,
   withFields,
@@ -32,6 +33,12 @@ const BEFORE_MOVED = `the last part before ${MOVED}`;
 const ALL_BUT_LAST = "each part of a message or tool result, except the assistant's and the request's last";
 const ALL_BUT_MOVED = `each part of a message or tool result, except the assistant's and ${MOVED}`;
 export const PART_KINDS = [MARKED_NOW, TOOL_RESULTS, LAST_PART, BEFORE_MOVED, ALL_BUT_LAST, ALL_BUT_MOVED];
+
+/** Whether a marker can fall on an earlier turn of a chain. */
+export function marksHistory({ markers }: Marking): boolean {
+  const kinds = [MARKED_NOW, TOOL_RESULTS, ALL_BUT_LAST];
+  return markers.some(({ place }) => kinds.includes(place) || place.endsWith(OF_HISTORY));
+}
 
 const MARKER_FIELDS = ["prompt_cache_breakpoint", "cache_control"];
 const MARKABLE = ["input_text", "input_image", "text", "image_url", "image", "document", "tool_use", "tool_result"];

@@ -10,9 +10,9 @@ import type { PrefixHash } from "../../core/prompt/prompt.js";
 import { costsOf, plansOf, type Costs, type TextArrival } from "../simulate/simulate.js";
 import type { Remarks } from "../traces/trace.js";
 import { applicationsOf } from "./applications.js";
-import { asResponses } from "./changed-log.js";
-import { isChained, type Editable } from "./editable.js";
-import { lifetimeAt, PART_KINDS, placesOf, type Marking } from "./markers.js";
+import { asResponses, isInTrials } from "./changed-log.js";
+import { editableOf, isChained, type Editable } from "./editable.js";
+import { lifetimeAt, marksHistory, PART_KINDS, placesOf, type Marking } from "./markers.js";
 import { partsByPath } from "./sent-paths.js";
 import { contentIn, digest, isUniform } from "./text.js";
 
@@ -146,13 +146,22 @@ export async function withCheapestMarkers(
     const own = sources.map((source) => bySource.get(source)!);
     // The best markers for a single request would be hindsight.
     if (own.length === 1) continue;
-    const requests = sources.map(asResponses);
-    const { marking } = (await cheapestMarking(own, requests, onlyTtl)).best;
+    const tried = own.filter(({ source }, index) => isInTrials(source, index));
+    const requests = tried.map(({ source }) => asResponses(source));
+    const { marking } = (await cheapestMarking(tried, requests, onlyTtl)).best;
     if (!marking) continue;
+    const marked = own.map((arrival, index) => {
+      const { source } = arrival;
+      const needsHistory = isInTrials(source, index) || marksHistory(marking);
+      const request = needsHistory ? asResponses(source) : editableOf(source.sent!.body, source.sent!.api);
+      return markedArrival(arrival, placesIn([arrival], [request])[0], marking);
+    });
+    // A turn that no trial played may have too many markers.
+    if (marked.some(({ prompt, rules }) => profile.ruleSet.refusal?.(prompt, rules))) continue;
     const text = `Markers for ${name}: ${describeMarking(marking, profile)}`;
-    for (const [index, places] of placesIn(own, requests).entries()) {
-      bySource.set(sources[index], markedArrival(own[index], places, marking));
-      assumed.add(text, sources[index].line);
+    for (const arrival of marked) {
+      bySource.set(arrival.source, arrival);
+      assumed.add(text, arrival.source.line);
     }
   }
   return [...bySource.values()];

@@ -1,10 +1,12 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { isInTrials } from "../../../src/lab/advise/changed-log.js";
 import { loadPolicies } from "../../../src/lab/simulate/policies.js";
 import { loadCounter, prepare } from "../../../src/lab/simulate/prepare.js";
 import { simulate } from "../../../src/lab/simulate/simulate.js";
 import { readTrace } from "../../../src/lab/traces/read-trace.js";
-import type { Trace } from "../../../src/lab/traces/trace.js";
+import type { TextRequest, Trace } from "../../../src/lab/traces/trace.js";
+import { sweepOf } from "./support.js";
 
 const turn = fc.record({
   asks: fc.boolean(),
@@ -77,20 +79,34 @@ test("a chain's prompts are those of the same requests sent whole", async () => 
   );
 });
 
+const PLAIN_TURN = { asks: true, thinks: false, calls: 0, marks: false, back: 1, waitS: 1, newRules: false };
+
 test("each turn of a long chain tokenizes only its own text, and holds no copy of the rest", async () => {
-  const turns = Array.from({ length: 300 }, () => ({
-    asks: true,
-    thinks: false,
-    calls: 0,
-    marks: false,
-    back: 1,
-    waitS: 1,
-    newRules: false,
-  }));
+  const turns = Array.from({ length: 300 }, () => PLAIN_TURN);
   const trace = await readTrace(logOf({ model: "gpt-5.6", context: "all_turns", hasUsage: true, turns }));
   const { arrivals } = await prepare(trace);
   expect(arrivals.at(-1)!.prompt.parts).toHaveLength(600);
   expect(new Set(arrivals.flatMap(({ prompt }) => prompt.parts)).size).toBeLessThan(10 * turns.length);
+});
+
+test("for another vendor, markers that are chosen on a chain's start are put on all of it", async () => {
+  const turns = Array.from({ length: 210 }, () => ({ ...PLAIN_TURN, waitS: 20 }));
+  const chained = logOf({ model: "gpt-5.6", context: "all_turns", hasUsage: false, turns });
+  // Single questions share only the instructions, so a marker pays there.
+  const singles = chained.map(({ timestamp, request }, at) => ({
+    timestamp: timestamp + 1,
+    request: { ...request, input: `and ${at}?`, previous_response_id: null },
+  }));
+  const trace = await readTrace([...chained, ...singles]);
+  const requests = trace.requests as TextRequest[];
+  expect(requests.filter((source, at) => !isInTrials(source, at))).toHaveLength(10);
+
+  const { results } = await sweepOf(trace, { profileNames: ["claude-sonnet-4-5"] });
+  const marked = results.map(({ arrival }) =>
+    arrival.prompt.parts.filter(({ marker }) => marker).map(({ path }) => path),
+  );
+  expect(marked).toEqual(requests.map(() => ["instructions"]));
+  expect(results.at(-2)!.bill.read).toBe(results.at(-4)!.inputTokens - 4);
 });
 
 test("an unbounded cache reuses and stores what the real store does", async () => {

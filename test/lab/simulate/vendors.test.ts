@@ -82,8 +82,8 @@ test("one vendor's own models are compared on the log's own markers", async () =
 test("advice is in Anthropic's terms, and the changed log costs what it says", async () => {
   const { advice, changed } = await advise(await logOf(1, (question) => asClaude(question, { cache_control })), BYTES);
   expect(advice.applications[0].changes).toEqual([
-    expect.stringContaining('Put `"cache_control":{"type":"ephemeral","ttl":"5m"}` on `system`.'),
-    "Remove `cache_control` from the request itself.",
+    expect.stringContaining('Put `"cache_control":{"type":"ephemeral","ttl":"5m"}` on `system`,'),
+    "Take the `cache_control` off the request itself.",
   ]);
   expect(advice.findings[0]).toMatchObject({ path: "system", cure: expect.stringContaining("cache_control") });
   expect(advice.after.cached_tokens).toBe(9 * 3008);
