@@ -2,6 +2,7 @@
 import { isIPv6 } from "node:net";
 import { crc32 } from "node:zlib";
 import { MAX_NODE, nodeName, nodeTag } from "../../api/responses/nodes.js";
+import { binarySearch } from "../../core/cache/eviction/policy.js";
 import { WarmkvError } from "../../errors.js";
 import { ROUTE_DIGITS } from "./route.js";
 
@@ -150,13 +151,8 @@ export class Ring {
   nodeFor(key: string): number {
     const { points } = this;
     const place = crc32(key);
-    let [low, high] = [0, points.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (points[middle] < place * 2 ** 16) low = middle + 1;
-      else high = middle;
-    }
-    const [before, after] = [points.at(low - 1)!, points[low % points.length]];
+    const next = binarySearch(points.length, (index) => points[index] >= place * 2 ** 16);
+    const [before, after] = [points.at(next - 1)!, points[next % points.length]];
     const placeOf = (point: number): number => Math.floor(point / 2 ** 16);
     return ((place - placeOf(before)) >>> 0 <= (placeOf(after) - place) >>> 0 ? before : after) % 2 ** 16;
   }

@@ -12,6 +12,7 @@ import {
 } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { isDeferred } from "../../api/request/tools.js";
+import { binarySearch } from "../../core/cache/eviction/policy.js";
 import type { KeyedHash } from "../../keys.js";
 import type { Organization } from "../../organization.js";
 import type { Bill, CacheRules, Plan } from "../rules/rules.js";
@@ -161,14 +162,8 @@ export function idAt({ ids }: RequestDigest, boundary: number): string {
 
 /** The position up to which two prompts have the same prefix hashes. */
 export function sharedEnd(one: RequestDigest, other: RequestDigest): number {
-  // A hash depends on all that precedes it, so the boundaries agree up to some index and never again: bisect for it.
-  let agreeing = 0;
-  let atMost = one.ends.length;
-  while (agreeing < atMost) {
-    const middle = Math.floor((agreeing + atMost) / 2);
-    if (idAt(one, middle) === idAt(other, middle)) agreeing = middle + 1;
-    else atMost = middle;
-  }
+  // A hash depends on all that precedes it, so the boundaries agree up to some index and never again.
+  const agreeing = binarySearch(one.ends.length, (index) => idAt(one, index) !== idAt(other, index));
   return one.ends[agreeing - 1] ?? 0;
 }
 

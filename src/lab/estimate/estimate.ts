@@ -1,4 +1,5 @@
 // All that `warmkv estimate` reports: the first token with and without each tier, its terms, and what encryption adds.
+import { binarySearch } from "../../core/cache/eviction/policy.js";
 import { WarmkvError } from "../../errors.js";
 import { cellsOf } from "../fit/fitting.js";
 import { nameOf, nextStep, predictAlone, restoreMs, stepTermsMs, type Fit, type RequestWork } from "../fit/model.js";
@@ -92,14 +93,8 @@ function breakdownOf(fit: Fit, prompt: Prompt, tier?: Tier): Record<string, numb
 function breakEven(fit: Fit, suffix: number, tier: Tier): number | null {
   const loadingWins = (prefix: number): boolean =>
     firstTokenMs(fit, { prefix, suffix }, tier) < firstTokenMs(fit, { prefix, suffix });
-  let [loses, wins] = [0, fit.range.longest_prompt];
-  if (!loadingWins(wins)) return null;
-  while (wins - loses > 1) {
-    const middle = Math.floor((loses + wins) / 2);
-    if (loadingWins(middle)) wins = middle;
-    else loses = middle;
-  }
-  return wins;
+  const longest = fit.range.longest_prompt;
+  return loadingWins(longest) ? binarySearch(longest, (prefix) => prefix > 0 && loadingWins(prefix)) : null;
 }
 
 function errorAgainst({ setup, samples }: Measurements, fit: Fit): Estimate["samples"] {

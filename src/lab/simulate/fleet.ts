@@ -62,23 +62,23 @@ export class RateCounter {
 }
 
 /**
- * Routes for requests with no text. The first block is the prompt's start. A conversation is taken to open with a
+ * Routes for requests with no text. The first block is the prompt's start. A conversation is taken to start with a
  * request whose last whole block is new, and to hold all later ones that have that block.
  */
 class HashedRoutes {
   private readonly seen = new Set<number | string>();
-  private readonly openings = new Set<number | string>();
+  private readonly firstTurns = new Set<number | string>();
 
   routeOf({ organization, model, cacheKey, hashes }: HashedRequest): Route {
     const later = hashes.slice(1);
-    let opening = later.find((hash) => this.openings.has(hash));
-    if (opening === undefined) {
+    let firstTurn = later.find((hash) => this.firstTurns.has(hash));
+    if (firstTurn === undefined) {
       // The last block may be partial, and then no longer prompt has it.
-      opening = hashes.at(-2);
-      if (opening !== undefined && later.length > 1 && !this.seen.has(opening)) this.openings.add(opening);
-      else opening = hashes.at(-1);
+      firstTurn = hashes.at(-2);
+      if (firstTurn !== undefined && later.length > 1 && !this.seen.has(firstTurn)) this.firstTurns.add(firstTurn);
+      else firstTurn = hashes.at(-1);
     }
     for (const hash of later) this.seen.add(hash);
-    return routeFrom([organization, model ?? null, cacheKey], String(hashes[0]), String(opening));
+    return routeFrom([organization, model ?? null, cacheKey], String(hashes[0]), String(firstTurn));
   }
 }

@@ -1,7 +1,7 @@
 // Frames a logged prompt as its vendor does, so that it has about as many tokens as were billed.
 import type { SectionKind } from "../../api/render/section-styles.js";
 import { toolText, type Layout } from "../../api/render/layout.js";
-import { isToolCall, isToolResult } from "../../api/request/items.js";
+import { isMessage, isToolCall, isToolResult, itemIndexOf } from "../../api/request/items.js";
 import { activeTools, type ResolvedRequest } from "../../api/request/request.js";
 import type { Profile } from "../../billing/profiles.js";
 import { isFields, type Fields } from "../traces/fields.js";
@@ -56,11 +56,11 @@ export function frameAsVendor(layout: Layout, source: TextRequest, profile: Prof
   const serverSearch = search?.execution === "server" ? toolText(search) : undefined;
   const toolOf = (text: string): string => (text === serverSearch ? "search" : declarationOf(JSON.parse(text)));
   const calls = new Map(request.input.filter(isToolCall).map((call) => [call.call_id, call.name]));
-  const lastQuestion = request.input.findLastIndex((item) => item.type === "message" && item.role === "user");
+  const lastQuestion = request.input.findLastIndex((item) => isMessage(item, "user"));
   let previous: SectionKind | undefined;
 
   for (const part of layout.parts) {
-    const index = Number(/^input\[(\d+)/.exec(part.path)?.[1]);
+    const index = itemIndexOf(part.path);
     const item = request.input[index];
     let tokens = part.frame ? MESSAGE : 0;
     if (part.kind === "tools") {

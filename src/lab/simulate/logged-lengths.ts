@@ -25,7 +25,7 @@ export class LoggedLengths {
   fit(prompt: Prompt, { logged, ranTools }: TextRequest, { opaque, interval, rules, after }: Fitting): Prompt {
     const { hiddenTokens } = prompt;
     const parts = after ? [after, ...prompt.parts] : prompt.parts;
-    const opening = prompt.totalTokens - (parts.at(-1)?.end ?? hiddenTokens);
+    const generationPrompt = prompt.totalTokens - (parts.at(-1)?.end ?? hiddenTokens);
     const billed = logged && hiddenTokens + inputTokensOf(logged.bill);
 
     // Where writes are billed, reads and writes together end at the last breakpoint.
@@ -42,19 +42,19 @@ export class LoggedLengths {
     }
     // What the vendor's own tools added while it answered is billed as input too, but comes after the prompt.
     this.stretch(parts, hiddenTokens, opaque, (end) =>
-      billed === undefined ? end : Math.min(billed - opening, ranTools ? end : Infinity),
+      billed === undefined ? end : Math.min(billed - generationPrompt, ranTools ? end : Infinity),
     );
-    const totalTokens = billed ?? (this.ends.get(parts.at(-1)?.id ?? "") ?? hiddenTokens) + opening;
+    const totalTokens = billed ?? (this.ends.get(parts.at(-1)?.id ?? "") ?? hiddenTokens) + generationPrompt;
 
     let last = hiddenTokens;
     const fitted = parts.map((part) => {
       last = Math.min(totalTokens, Math.max(last, this.ends.get(part.id)!));
       return { ...part, end: last };
     });
-    // The tokens that open the answer can hold a multiple of the interval too.
+    // The generation prompt can hold a multiple of the interval too.
     const start = after && { estimated: after, end: fitted.shift()!.end };
     const boundaries = boundariesOf(prompt, fitted, interval, start);
-    const lastMultiple = interval ? roundDown(Math.min(totalTokens, last + opening), interval) : 0;
+    const lastMultiple = interval ? roundDown(Math.min(totalTokens, last + generationPrompt), interval) : 0;
     if (lastMultiple > last) boundaries.push({ id: `${parts.at(-1)?.id}+${lastMultiple}`, end: lastMultiple });
     return { ...prompt, totalTokens, parts: fitted, boundaries };
   }

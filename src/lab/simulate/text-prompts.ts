@@ -2,7 +2,7 @@
 import type { Layout } from "../../api/render/layout.js";
 import type { ContentPart } from "../../api/render/rendered-prompt.js";
 import type { PromptRenderer } from "../../api/render/renderer.js";
-import { isToolCall, isToolResult, type ResolvedItem } from "../../api/request/items.js";
+import { isMessage, isToolCall, isToolResult, itemIndexOf, type ResolvedItem } from "../../api/request/items.js";
 import type { ResolvedRequest } from "../../api/request/request.js";
 import { inputTokensOf } from "../../billing/cost.js";
 import type { CacheRules, Profile } from "../../billing/profiles.js";
@@ -177,14 +177,13 @@ export class TextPrompts {
     if (!added.every(isPlain)) return undefined;
 
     // What follows the last item decides whether it ends a message. A new question drops the reasoning since the last.
-    const asks = added.some(isQuestion);
-    const itemOf = ({ path }: ContentPart): number => Number(/^input\[(\d+)/.exec(path)?.[1]);
-    const part = earlier.estimated.findLastIndex((each) => {
-      const item = input[itemOf(each)];
-      return each.eligible && itemOf(each) < last && (isQuestion(item) || (!asks && isToolResult(item)));
+    const asks = added.some((item) => isMessage(item, "user"));
+    const part = earlier.estimated.findLastIndex(({ path, eligible }) => {
+      const index = itemIndexOf(path);
+      return eligible && index < last && (isMessage(input[index], "user") || (!asks && isToolResult(input[index])));
     });
     if (part < 0) return undefined;
-    const item = itemOf(earlier.estimated.at(part)!);
+    const item = itemIndexOf(earlier.estimated.at(part)!.path);
     const rest = input.slice(item + 1);
     const calls = new Set(rest.filter(isToolCall).map(({ call_id }) => call_id));
     const needsEarlierCall = rest.some((each) => isToolResult(each) && each.call_id && !calls.has(each.call_id));
@@ -219,10 +218,6 @@ function isPlain(item: ResolvedItem): boolean {
     isToolCall(item) ||
     isToolResult(item)
   );
-}
-
-function isQuestion(item: ResolvedItem | undefined): boolean {
-  return item?.type === "message" && item.role === "user";
 }
 
 /** The first is there only so that the second is framed as following it. */

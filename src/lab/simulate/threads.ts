@@ -18,7 +18,7 @@ const HEAPS_PER_WORKER = 4;
 const MEMORY_SHARE = 0.5;
 
 /** The indexes of the runs that fall to one thread. */
-export function* claims(counter: Int32Array, runs: number): Generator<number> {
+export function* takeRuns(counter: Int32Array, runs: number): Generator<number> {
   for (let index; (index = Atomics.add(counter, 0, 1)) < runs;) yield index;
 }
 
@@ -51,7 +51,7 @@ export async function shareRuns<Outcome>({ runs, threads, task, play, onOutcome 
       }
       async function playOwn(): Promise<void> {
         finish(await play(0), 0);
-        for (const index of claims(counter, runs)) finish(await play(index), index);
+        for (const index of takeRuns(counter, runs)) finish(await play(index), index);
       }
       for (const worker of workers) worker.on("message", (reply) => receive(reply).catch(reject)).on("error", reject);
       playOwn().catch(reject);

@@ -5,7 +5,7 @@ import { Profiles } from "../../billing/profiles.js";
 import { WarmkvError } from "../../errors.js";
 import { loadPolicies } from "./policies.js";
 import { Runs, type RunOutcome, type SweepTask } from "./sweep.js";
-import { claims, type ThreadData, type ThreadReply } from "./threads.js";
+import { takeRuns, type ThreadData, type ThreadReply } from "./threads.js";
 
 const { task, counter }: ThreadData = workerData;
 const reply = (message: ThreadReply<RunOutcome>): void => parentPort!.postMessage(message);
@@ -14,7 +14,7 @@ try {
   const { trace, settings, policyNames }: SweepTask = deserialize(task);
   const profiles = new Profiles(settings.threads!.profiles);
   const runs = new Runs(trace, { ...settings, profiles, policies: await loadPolicies(policyNames) });
-  for (const index of claims(counter, runs.length)) reply({ index, outcome: (await runs.play(index)).outcome });
+  for (const index of takeRuns(counter, runs.length)) reply({ index, outcome: (await runs.play(index)).outcome });
 } catch (error) {
   if (!(error instanceof WarmkvError)) throw error;
   reply({ refusal: error.message });

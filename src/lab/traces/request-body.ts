@@ -4,10 +4,11 @@ import { inChatTerms, toResponseRequest } from "../../api/chat/translate.js";
 import { promptSchema } from "../../api/messages/schema.js";
 import { asMessagesError, fromMessages } from "../../api/messages/translate.js";
 import { parseRequest, type ParsedRequest } from "../../api/request/request.js";
+import type { Ttl } from "../../api/request/settings.js";
 import { validate } from "../../api/request/validate.js";
 import { fieldsOf, isFields, objectsIn, type Fields } from "./fields.js";
 import { readableChatBody, readableResponsesBody, standIn, withoutBlobs } from "./opaque.js";
-import { withMarkers, type Api } from "./trace.js";
+import type { Api } from "./trace.js";
 
 const SHARED_FIELDS = [
   "model",
@@ -84,26 +85,29 @@ function messagesRequestOf(body: Fields): ParsedRequest {
 
 /** A router passes `cache_control` on to Claude: from the request, a tool, a content part or a whole message. */
 function routedRequestOf(body: Fields, automatic: unknown): ParsedRequest {
-  const ttlOf = (control: unknown): string => (fieldsOf(control).ttl === "1h" ? "1h" : "5m");
-  // Chat has no such lifetimes, so the parts are marked first, and given theirs in the same order afterwards.
-  const ttls: string[] = [];
-  const mark = ({ cache_control: control, ...part }: Fields): Fields =>
-    control && ttls.push(ttlOf(control)) ? { ...part, prompt_cache_breakpoint: { mode: "explicit" } } : part;
+  const ttlOf = (control: unknown): Ttl => (fieldsOf(control).ttl === "1h" ? "1h" : "5m");
+  const breakpointOf = (control: unknown): { mode: "explicit"; ttl: Ttl } => ({
+    mode: "explicit",
+    ttl: ttlOf(control),
+  });
+  const mark = ({ cache_control, ...part }: Fields): Fields =>
+    cache_control ? { ...part, prompt_cache_breakpoint: breakpointOf(cache_control) } : part;
   const messages = objectsIn(body.messages).map(({ cache_control, content, ...message }) => {
     const parts = typeof content === "string" && content ? [{ type: "text", text: content }] : objectsIn(content);
     if (cache_control && parts.length > 0) parts.push({ cache_control, ...parts.pop() });
     return { ...message, content: parts.length > 0 ? parts.map(mark) : content };
   });
 
-  const parsed = chatRequestOf({ ...body, messages });
-  const tools = objectsIn(body.tools).map((tool) => tool.cache_control ?? fieldsOf(tool.function).cache_control);
-  const marked = withMarkers(parsed, (path, isMarked) => {
-    const control = tools[Number(/^tools\[(\d+)/.exec(path)?.[1])];
-    return control ? ttlOf(control) : isMarked ? ttls.shift() : undefined;
-  });
-  const options = { mode: automatic ? "implicit" : "explicit", ttl: ttlOf(automatic) };
-  const { prompt_cache_options } = parseRequest({ input: "", prompt_cache_options: options } as object);
-  return { ...marked, prompt_cache_options };
+  const prompt_cache_options = { mode: automatic ? "implicit" : "explicit", ttl: ttlOf(automatic) };
+  const parsed = chatRequestOf({ ...body, messages, prompt_cache_options });
+  // Chat's tools take no breakpoint.
+  const controls = objectsIn(body.tools).map((tool) => tool.cache_control ?? fieldsOf(tool.function).cache_control);
+  const tools = parsed.tools.map((tool, index) =>
+    controls[index] && tool.type === "function"
+      ? { ...tool, prompt_cache_breakpoint: breakpointOf(controls[index]) }
+      : tool,
+  );
+  return { ...parsed, tools };
 }
 
 /** Fields of the three APIs, and of SDKs, routers and open-source engines, that leave the prompt as it is. */

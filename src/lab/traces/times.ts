@@ -34,7 +34,7 @@ const EARLIEST_EPOCH = 1e9;
 const EARLIEST_DATE_MS = 1000 * EARLIEST_EPOCH;
 const LATEST_DATE_MS = Date.UTC(2200, 0);
 
-/** The possible times of a line, the likeliest first. `inner` has its request and response, by name. */
+/** The possible times of a line, in order of precedence. `inner` has its request and response, by name. */
 export function timestampsOf(fields: Fields, inner: Record<string, Fields> = {}, timeField?: string): Timestamp[] {
   const named: [string, unknown][] =
     timeField === undefined
@@ -145,10 +145,10 @@ export function arrivalTimes(lines: Timed[], { timeUnit, timeField }: TimeOption
     if (!date) return undefined;
     const at = millisecondsOf(date.value, timeUnit);
     if (date.isGuess) {
-      const rival = others.find(({ value }) => Math.abs(millisecondsOf(value, timeUnit) - at) > SAME_TIME_MS);
-      if (rival) {
+      const conflicting = others.find(({ value }) => Math.abs(millisecondsOf(value, timeUnit) - at) > SAME_TIME_MS);
+      if (conflicting) {
         throw new WarmkvError(
-          `Line ${line} has different times in "${date.field}" and "${rival.field}". Name the request's with --time-field.`,
+          `Line ${line} has different times in "${date.field}" and "${conflicting.field}". Name the request's with --time-field.`,
         );
       }
       assumed.warn(`Its time is taken from "${date.field}". Confirm that with --time-field ${date.field}.`, line);

@@ -1,4 +1,4 @@
-// The interface of an eviction policy, LRU, and the two ordered collections that policies are built from.
+// The interface of an eviction policy, LRU, and the ordered collections and the search that policies are built from.
 import type { Boundary, PrefixHash } from "../../prompt/prompt.js";
 
 /** What a policy may know of an extent. The same object is passed each time, so it can key a `Map`. */
@@ -139,12 +139,17 @@ export class Ranking<T> implements Iterable<T> {
   }
 
   private indexOf(rank: number): number {
-    let [low, high] = [0, this.ranks.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (this.ranks[middle] < rank) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+    return binarySearch(this.ranks.length, (index) => this.ranks[index] >= rank);
   }
+}
+
+/** The first index below `length` that passes, or `length` if none does. Every index after one that passes must pass. */
+export function binarySearch(length: number, passes: (index: number) => boolean): number {
+  let [low, high] = [0, length];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    if (passes(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
 }
