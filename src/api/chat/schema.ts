@@ -7,8 +7,9 @@ import { nonEmpty, openObject, unsupported, validateInSteps, withDefault } from 
 
 const MAX_CHOICES = 128;
 
-/** The other two are for Anthropic's models, and the profile refuses them for any other. */
-const ttl = z.enum(["30m", "5m", "1h"], 'Allowed values: "30m". For "12h", use the Responses API.').nullish();
+const TTLS = `Allowed values: "30m", or "5m" and "1h" for Anthropic's models. For "12h", use the Responses API.`;
+/** The profile then refuses the other vendor's. */
+const ttl = z.enum(["30m", "5m", "1h"], TTLS).nullish();
 
 const prompt_cache_breakpoint = z.strictObject({ mode: passedOn, ttl }).nullish();
 
