@@ -184,7 +184,9 @@ async function prefill(
 
       // The new tokens are queued right behind the decryption. If a tag then fails, their result is thrown away.
       engine.resume(sequence, reusedTokens, lease.end);
-      const restoring = lease.open(sequence.kv).finally(() => watch.lap("restore", lease.openedAt));
+      const restoring = lease.open(sequence.kv).finally(() => {
+        if (lease.end > 0) watch.lap("restore", lease.openedAt);
+      });
       if (!lease.queuesAtOnce) await restoring;
       const extending = onPromptLogits
         ? engine.score(

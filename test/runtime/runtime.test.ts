@@ -86,6 +86,17 @@ test("the phases add up to the time to the first token", async () => {
   expect(Object.values(phases).reduce((a, b) => a + b)).toBeCloseTo(first_token, 2);
 });
 
+test("a miss counts the time that it takes to queue its step as prefill", async () => {
+  const { runtime } = await tinyRuntime();
+  const { engine } = runtime.core;
+  const [extend, now, delay] = [engine.extend.bind(engine), performance.now.bind(performance), 1e6];
+  vi.spyOn(engine, "extend").mockImplementationOnce((...args) => {
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => now() + delay);
+    return extend(...args).finally(() => clock.mockRestore());
+  });
+  expect((await runtime.responses.create(ask("When?"))).warmkv.timings_ms.restore).toBeLessThan(delay / 2);
+});
+
 test("on the system clock, expiry frees memory with no traffic", async () => {
   const { runtime } = await tinyRuntime({
     clock: systemClock,
