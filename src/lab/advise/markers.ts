@@ -116,11 +116,17 @@ export function withMarking(request: Editable, marking: Marking, profile: Profil
     return lifetime ? markerOf(lifetime, request, profile) : {};
   });
   if (!usesCacheControl(request, profile)) {
+    if (hasOptionsInForce(request, marking, profile)) return marked;
     return withFields(marked, {
       prompt_cache_options: { ...fieldsOf(request.fields.prompt_cache_options), mode, ttl },
     });
   }
   return mode === "implicit" ? withFields(marked, markerOf(ttl, request, profile)) : marked;
+}
+
+function hasOptionsInForce({ fields }: Editable, { mode, ttl }: Marking, profile: Profile): boolean {
+  const options = fieldsOf(fields.prompt_cache_options);
+  return (options.mode ?? "implicit") === mode && (options.ttl ?? allowedUnder(profile).lifetimes[0]) === ttl;
 }
 
 function asField(fields: Fields): string {
@@ -160,11 +166,7 @@ export function markingSteps(requests: Editable[], marking: Marking, profile: Pr
   if (requests.some(isMarked)) steps.push(unmark(markers.length > 0 ? "every other part" : "every part"));
 
   if (!usesCacheControl(first, profile)) {
-    const isInForce = ({ fields }: Editable): boolean => {
-      const options = fieldsOf(fields.prompt_cache_options);
-      return (options.mode ?? "implicit") === mode && (options.ttl ?? allowedUnder(profile).lifetimes[0]) === ttl;
-    };
-    if (!requests.every(isInForce))
+    if (!requests.every((request) => hasOptionsInForce(request, marking, profile)))
       steps.push(`Set ${asField({ prompt_cache_options: { mode, ttl } })} in the request.`);
   } else if (mode === "implicit") {
     const isInForce = ({ fields }: Editable): boolean =>

@@ -44,6 +44,12 @@ test("leaves the judge workload alone, and names the gaps in retrieval that no l
   expect(await adviceFor(await readTrace("workload:retrieval"))).toMatchObject({ findings, saving: 0 });
 });
 
+test("changes no cache options that are in force already", async () => {
+  const { advice, changed } = await advise(await readTrace("workload:chat"));
+  expect(advice.applications[0].marking).toMatchObject({ mode: "implicit", ttl: "30m" });
+  expect(changed.requests.filter(({ request }) => request.prompt_cache_options)).toEqual([]);
+});
+
 test("counts the requests and the dollars of a missing marker", async () => {
   const { findings, applications } = await adviceFor(traceOf(BAD["fixed instructions"][2]("a")));
   expect(applications[0].marking).toEqual({
