@@ -31,7 +31,9 @@ pre { padding: 10px; border-radius: 6px; background: var(--sunken); font-size: 1
 pre > * { display: block; text-decoration: none; }
 ins { background: #2da44e33; }
 del { background: #e5484d33; }
-.table { overflow-x: auto; }
+/* A shadow shows that there is more to the right, until the cover that scrolls with the table hides it. */
+.table { overflow-x: auto; background: linear-gradient(var(--page) 0 0) right / 16px 100% no-repeat local,
+  linear-gradient(to left, #8888, transparent) right / 12px 100% no-repeat; }
 table { width: 100%; border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
 th, td { padding: 5px 10px; border-bottom: 1px solid var(--line); text-align: left; vertical-align: top; }
 th { color: var(--soft); font-weight: 600; vertical-align: bottom; }
@@ -91,8 +93,13 @@ export function reportHtml({ title, warnings = [], summary, facts, sections }: L
     );
   }
 
+  function paragraphOf(text: string): PageElement {
+    const pieces = text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? element("code", [piece]) : piece));
+    return element("p", pieces);
+  }
+
   function sectionOf({ heading, notes = [], diff, charts = [], table }: ReportSection): PageElement {
-    const paragraphs = [...notes.map((note) => element("p", [note])), ...(diff ? [diffOf(diff)] : [])];
+    const paragraphs = [...notes.map(paragraphOf), ...(diff ? [diffOf(diff)] : [])];
     const parts = [...paragraphs, ...charts.map(figureOf), ...(table ? [tableOf(table)] : [])];
     return element("section", [element("h2", [heading]), ...parts]);
   }

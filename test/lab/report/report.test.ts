@@ -34,6 +34,11 @@ test("users' text stays text", () => {
   expect(reportText(reportOf("\x1b[2J"))).not.toContain("\x1b");
 });
 
+test("a note's code is set as code", () => {
+  const sections = [{ heading: "Steps", notes: ["Mark `<input>`, and not ` this."] }];
+  expect(reportHtml({ ...reportOf("a"), sections })).toContain("Mark <code>&lt;input&gt;</code>, and not ` this.");
+});
+
 test("the page fetches nothing, and each chart can be saved whole", () => {
   const { document } = parseHTML(reportHtml(reportOf("a & b")));
   expect(document.querySelectorAll("script, link, [src]")).toHaveLength(0);
