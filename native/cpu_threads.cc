@@ -1,5 +1,8 @@
 #include "cpu_threads.h"
 
+#include <pthread.h>
+#include <sched.h>
+
 #include <chrono>
 #include <utility>
 
@@ -37,6 +40,7 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::parallelFor(size_t count, const Task& each) {
   if (count == 1) return each(0);
+  keepHelpersOffThisCore();
   // A helper that is late for the last loop may claim an index as soon as it is there, so the shares come last.
   task = &each, unfinished = count;
   for (unsigned i = 0; i < threads; i++) shares[i].left = {uint32_t(firstOfShare(i, count)), uint32_t(firstOfShare(i + 1, count))};
@@ -48,6 +52,18 @@ void ThreadPool::parallelFor(size_t count, const Task& each) {
   work(0);
   while (!spinUntil([&] { return unfinished == 0; })) {}
   if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+}
+
+// When no core is idle, Linux wakes a helper on the caller's, and may leave the two there for a whole hit.
+void ThreadPool::keepHelpersOffThisCore() {
+#ifdef __linux__
+  const int core = sched_getcpu();
+  cpu_set_t others;
+  if (std::exchange(callersCore, core) == core || sched_getaffinity(0, sizeof others, &others) != 0) return;
+  CPU_CLR(core, &others);
+  // This fails if there is no other core, and then changes nothing.
+  for (auto& helper : helpers) pthread_setaffinity_np(helper.native_handle(), sizeof others, &others);
+#endif
 }
 
 void ThreadPool::help(unsigned thread) {

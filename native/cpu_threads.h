@@ -32,6 +32,7 @@ class ThreadPool {
     std::atomic<Range> left{Range{0, 0}};
   };
 
+  void keepHelpersOffThisCore();
   void help(unsigned thread);
   void work(unsigned thread);
 
@@ -40,6 +41,7 @@ class ThreadPool {
   alignas(64) std::atomic<size_t> unfinished = 0;
   alignas(64) std::atomic<uint64_t> loops = 0;
   const Task* task = nullptr;
+  [[maybe_unused]] int callersCore = -1;
   std::atomic<unsigned> sleepers = 0;
   std::atomic<bool> stopped = false;
   std::mutex mutex;
