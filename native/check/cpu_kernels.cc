@@ -1,9 +1,12 @@
 // Holds the CPU's kernels against plain loops in doubles, and against themselves in other chunks on other threads.
 // Prints a digest of each precision's results, by which scripts/check-native.ts compares instruction sets.
+#include <sched.h>
+
 #include <bit>
 #include <cmath>
 #include <cstdio>
 #include <fstream>
+#include <latch>
 #include <random>
 #include <tuple>
 
@@ -142,10 +145,24 @@ void checkAttention(size_t tokens, size_t rows, size_t dim, size_t kvHeads, size
     attend(out, past + first, count, nullptr, pool);
   });
 }
+
+void checkHelperAvoidsCaller() {
+  ThreadPool pool(2);
+  std::latch bothBegun(2);  // so that neither thread takes the other's task
+  int cores[2];
+  pool.parallelFor(2, [&](size_t thread) {
+    bothBegun.arrive_and_wait();
+    cpu_set_t allowed;
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    cores[thread] = CPU_COUNT(&allowed);
+  });
+  require(cores[1] == std::max(1, cores[0] - 1), "a helper may run on the caller's core");
+}
 }  // namespace
 
 // The argument is a file that it may write.
 int main(int, char** arguments) {
+  checkHelperAvoidsCaller();
   for (bool each : {false, true}) {
     bf16 = each, digest = 0, generator.seed(1);
     for (int i = 0; i < 40; i++) checkProduct(arguments[1]);
