@@ -56,6 +56,11 @@ export function commonCurrency(all: readonly Currency[]): Currency {
   return all.includes("usd") ? "usd" : "units";
 }
 
+/** For sorting: dollars before units, and the most expensive first. */
+export function byCost<T extends { currency: Currency }>(costOf: (each: T) => number): (a: T, b: T) => number {
+  return (a, b) => Number(b.currency === "usd") - Number(a.currency === "usd") || costOf(b) - costOf(a);
+}
+
 /** What a listed price depends on. The default is the latest price of a short prompt on the standard tier. */
 export interface PriceFactors {
   at?: number;

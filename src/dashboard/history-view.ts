@@ -2,6 +2,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { z } from "zod";
 import { priceOf } from "../api/server/reports.js";
+import { byCost } from "../billing/cost.js";
 import type { MissCause } from "../billing/explain/explanation.js";
 import { addPriced, noPricedTotals, pricedTotalsOf, type PricedTotals } from "../billing/usage/priced-totals.js";
 import { HOUR_MS, MINUTE_MS } from "../clock.js";
@@ -91,8 +92,8 @@ export async function historyView(
   }
 
   const keys = Array.from(byKey, ([key, sums]) => ({ cache_key: key, sums }));
-  const byCost = ({ sums: a }: Loss, { sums: b }: Loss): number =>
-    Number(b.currency === "usd") - Number(a.currency === "usd") || b.lostCost - a.lostCost || b.requests - a.requests;
+  const byLostCost = byCost<PricedTotals>(({ lostCost }) => lostCost);
+  const byLoss = ({ sums: a }: Loss, { sums: b }: Loss): number => byLostCost(a, b) || b.requests - a.requests;
   return {
     start_ms: start,
     end_ms: end,
@@ -102,7 +103,7 @@ export async function historyView(
     keys: keys.sort((a, b) => b.sums.requests - a.sums.requests).slice(0, MAX_KEYS),
     key_count: keys.length,
     unattributed,
-    losses: [...losses.values()].sort(byCost).slice(0, MAX_LOSSES),
+    losses: [...losses.values()].sort(byLoss).slice(0, MAX_LOSSES),
     loss_count: losses.size,
   };
 }

@@ -1,5 +1,6 @@
 // `warmkv advise`: finds why a log misses, rewrites it, and simulates the saving.
 import { sum } from "simple-statistics";
+import { byCost } from "../../billing/cost.js";
 import { Profiles } from "../../billing/profiles.js";
 import { HOUR_MS } from "../../clock.js";
 import { lru } from "../../core/cache/eviction/policy.js";
@@ -9,7 +10,7 @@ import { loadCounter, prepare, type PrepareOptions } from "../simulate/prepare.j
 import type { RequestResult } from "../simulate/scenario.js";
 import type { TextArrival } from "../simulate/simulate.js";
 import { LOGGED, sweep, type Forecast, type SweepResult } from "../simulate/sweep.js";
-import { byCost, totalsOf, type RunTotals } from "../simulate/totals.js";
+import { totalsOf, type RunTotals } from "../simulate/totals.js";
 import { warningsOf } from "../simulate/warnings.js";
 import { UNTIMED } from "../traces/times.js";
 import {

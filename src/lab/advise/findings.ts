@@ -1,12 +1,11 @@
 // The causes of misses across a whole log, and what each costs.
 import { sum } from "simple-statistics";
 import { DEFAULT_OVERFLOW_RPM } from "../../backends/cluster/route.js";
-import { currencyOf, lifetimesOf, uncachedCost, type Currency } from "../../billing/cost.js";
+import { byCost, currencyOf, lifetimesOf, uncachedCost, type Currency } from "../../billing/cost.js";
 import type { MissCause } from "../../billing/explain/explanation.js";
 import { RateCounter } from "../simulate/fleet.js";
 import type { RequestResult } from "../simulate/scenario.js";
 import type { TextArrival } from "../simulate/simulate.js";
-import { byCost } from "../simulate/totals.js";
 import { groupsOf } from "../statistics.js";
 import { cacheKeyOf } from "../traces/trace.js";
 import { adviceAsSent } from "./sent-paths.js";

@@ -1,5 +1,6 @@
 // Sums a run's results, and checks them against the usage in the log.
 import {
+  byCost,
   addBills,
   currencyOf,
   isTierPriced,
@@ -93,11 +94,6 @@ export function totalsOf(results: readonly RequestResult[]): RunTotals {
 
 export interface KeyTotals extends RunTotals {
   cache_key: string | null;
-}
-
-/** For sorting: dollars before units, and the most expensive first. */
-export function byCost<T extends { currency: Currency }>(costOf: (each: T) => number): (a: T, b: T) => number {
-  return (a, b) => Number(b.currency === "usd") - Number(a.currency === "usd") || costOf(b) - costOf(a);
 }
 
 export function totalsByCacheKey(results: readonly RequestResult[]): KeyTotals[] {
