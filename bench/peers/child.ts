@@ -1,4 +1,5 @@
 import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
+import { createInterface } from "node:readline";
 import { WarmkvError } from "../../dist/errors.js";
 
 const KEPT_CHARACTERS = 2000;
@@ -15,9 +16,11 @@ export class Child implements AsyncDisposable {
   readonly process: ChildProcessWithoutNullStreams;
   /** Rejects when the process has ended. */
   readonly failure: Promise<never>;
+  private readonly lines: AsyncIterator<string>;
 
   constructor(command: string, args: (string | number)[]) {
     this.process = spawn(command, args.map(String), { env: { ...process.env, ...ENVIRONMENT } });
+    this.lines = createInterface(this.process.stdout)[Symbol.asyncIterator]();
     const kill = (): boolean => this.process.kill("SIGKILL");
     process.on("exit", kill);
     let said = "";
@@ -30,6 +33,10 @@ export class Child implements AsyncDisposable {
       this.process.on("error", fail).on("close", (code, signal) => fail(signal ?? code));
     });
     this.failure.catch(() => {});
+  }
+
+  async nextLine(): Promise<string> {
+    return (await this.lines.next()).value ?? this.failure;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

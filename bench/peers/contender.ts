@@ -50,6 +50,19 @@ export interface Contender extends AsyncDisposable {
   ask(probe: Probe): Promise<Reply>;
 }
 
+/** A peer's own benchmark of its kernels. It takes token ids, and times itself. */
+export interface KernelBench {
+  name: string;
+  timeUncached(prefix: number): Promise<number[]>;
+  prepare(job: "resident" | "decode", prefix: number, turns: number): Promise<KernelTimer>;
+}
+
+/** Uses no processor time between its turns. */
+export interface KernelTimer extends AsyncDisposable {
+  /** One sample, in ms. */
+  takeTurn(): Promise<number>;
+}
+
 export function say(message: string): void {
   console.error(`[${(performance.now() / 1000).toFixed(0).padStart(3)} s] ${message}`);
 }

@@ -1,10 +1,10 @@
 import { dirname } from "node:path";
 import { locate } from "../../dist/models/load.js";
-import { say, type Contender, type Field } from "./contender.js";
+import { say, type Contender, type Field, type KernelBench } from "./contender.js";
 import { pytorch, transformersJs } from "./in-process.js";
 import { ensureGguf, installLlamaCpp } from "./install.js";
-import { llamaServer, nameOf, timeKernels, tune, winners, type LlamaSetting, type Trial } from "./llama-cpp.js";
-import { rowOf, type Heat, type Row } from "./race.js";
+import { llamaBench, tune, winners, type Trial } from "./llama-bench.js";
+import { llamaServer, type LlamaSetting } from "./llama-cpp.js";
 
 export const PEERS = ["llama.cpp", "pytorch", "transformers.js"] as const;
 
@@ -22,8 +22,8 @@ export async function folderWith(file: string, model: string): Promise<string> {
 export interface Peers {
   llama_bench: Trial[];
   left_out: string[];
-  /** llama-bench's row for each setting that has a server. */
-  benchRows(heat: Heat): Promise<Row[]>;
+  /** llama-bench in each setting that has a server. */
+  benches: KernelBench[];
 }
 
 /** Installs and starts the peers that can run in this field, and adds them to `contenders`. */
@@ -34,7 +34,7 @@ export async function enterPeers(
 ): Promise<Peers> {
   let llama_bench: Trial[] = [];
   const left_out: string[] = [];
-  const benches: ((heat: Heat) => Promise<Row>)[] = [];
+  const benches: KernelBench[] = [];
   for (const peer of peers) {
     const obstacle = obstacleTo(peer, field);
     say(obstacle ? `Leaving out ${peer}` : `Starting ${peer}`);
@@ -49,17 +49,11 @@ export async function enterPeers(
       if (!llamaSettings) llama_bench = await tune(field, build);
       for (const setting of llamaSettings ?? winners(llama_bench)) {
         contenders.push(await llamaServer(field, build, setting));
-        const name = `llama-bench ${nameOf(setting)}`;
-        benches.push(async (heat) => rowOf(name, "llama-bench", heat, await timeKernels(field, build, setting, heat)));
+        benches.push(llamaBench(field, build, setting));
       }
     }
   }
-  const benchRows = async (heat: Heat): Promise<Row[]> => {
-    const rows: Row[] = [];
-    for (const bench of benches) rows.push(await bench(heat));
-    return rows;
-  };
-  return { llama_bench, left_out, benchRows };
+  return { llama_bench, left_out, benches };
 }
 
 function obstacleTo(peer: (typeof PEERS)[number], field: Field): string | undefined {

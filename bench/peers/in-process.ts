@@ -1,7 +1,6 @@
 // Peers that are libraries. Each runs in a script of its own that keeps every prefix's cache and times itself.
 // A script prints its version, and then one line of JSON, a `Reply`, for each line of JSON that it reads.
 import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { Child } from "./child.js";
 import type { Contender, Field } from "./contender.js";
 import { ensureOnnx, installPython, installTransformersJs } from "./install.js";
@@ -19,17 +18,15 @@ export async function transformersJs(field: Field): Promise<Contender> {
 }
 
 async function converse(name: string, child: Child): Promise<Contender> {
-  const lines = createInterface(child.process.stdout)[Symbol.asyncIterator]();
-  const nextLine = async (): Promise<string> => (await lines.next()).value ?? child.failure;
   return {
     name,
-    about: await nextLine(),
+    about: await child.nextLine(),
     kind: "in process",
     async ask({ document: [document], question, outputTokens }) {
       const prefix = `<|im_start|>system\n${document}`;
       const suffix = `<|im_end|>\n<|im_start|>user\n${question}<|im_end|>\n<|im_start|>assistant\n`;
       child.process.stdin.write(`${JSON.stringify({ prefix, suffix, outputTokens })}\n`);
-      return JSON.parse(await nextLine());
+      return JSON.parse(await child.nextLine());
     },
     [Symbol.asyncDispose]: () => child[Symbol.asyncDispose](),
   };

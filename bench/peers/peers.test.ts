@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { LibraryTarget } from "../../dist/lab/bench/library-target.js";
 import type { Contender } from "./contender.js";
-import { winners, type Trial } from "./llama-cpp.js";
+import { winners, type Trial } from "./llama-bench.js";
 import { checkAnswers, race, type Row } from "./race.js";
 import { judge } from "./targets.js";
 import { warmkvLibrary } from "./warmkv.js";

@@ -5,7 +5,17 @@ import { timeBareHit } from "../../dist/lab/bench/bare-hit.js";
 import type { LibraryTarget } from "../../dist/lab/bench/library-target.js";
 import type { Document } from "../../dist/lab/bench/target.js";
 import { prose } from "../../dist/lab/random.js";
-import { DECODED, SAMPLES, say, SUFFIX, type Contender, type Job, type Reply } from "./contender.js";
+import {
+  DECODED,
+  SAMPLES,
+  say,
+  SUFFIX,
+  type Contender,
+  type Job,
+  type KernelBench,
+  type KernelTimer,
+  type Reply,
+} from "./contender.js";
 
 /** One more than llama.cpp is given slots. */
 const PREFIXES = 2;
@@ -33,7 +43,7 @@ export interface Row {
 }
 
 /** Only a job with enough samples gets a median. */
-export function rowOf(
+function rowOf(
   contender: string,
   kind: Row["kind"],
   { prefix }: Heat,
@@ -61,7 +71,12 @@ export async function checkAnswers(contenders: Contender[], outputTokens: number
 }
 
 /** The contenders take turns at every request, so that a change in the machine's speed falls on all alike. */
-export async function race(contenders: Contender[], ours: LibraryTarget, heat: Heat): Promise<Row[]> {
+export async function race(
+  contenders: Contender[],
+  ours: LibraryTarget,
+  heat: Heat,
+  benches: KernelBench[] = [],
+): Promise<Row[]> {
   const { prefix, runs, timesUncached } = heat;
   const records = contenders.map((contender) => ({
     contender,
@@ -100,23 +115,47 @@ export async function race(contenders: Contender[], ours: LibraryTarget, heat: H
     await askAll("uncached", documents[0]);
   }
 
+  const kernels: KernelRecord[] = [];
+  for (const bench of benches) kernels.push(await prepareKernels(bench, heat));
+  const timeKernels = async (job: "resident" | "decode"): Promise<void> => {
+    for (const { timers, samples } of kernels) (samples[job] ??= []).push(await timers[job].takeTurn());
+  };
+
   say(`Prefix of ${prefix} tokens: ${runs} rounds of hits`);
   const inPlace: number[] = [];
   for (let run = 0; run < runs; run++) {
     const document = documents[(run + 1) % PREFIXES];
+    await timeKernels("resident");
     await askAll("rotating", document);
     // Only llama.cpp has a slot for the prefix to be left in. For the others this would be the same hit again.
     await askAll("resident", document, "llama.cpp");
-    if (run < SAMPLES) await askAll("decode", document);
+    if (run < SAMPLES) {
+      await timeKernels("decode");
+      await askAll("decode", document);
+    }
     await sleep(PAUSE_MS);
     inPlace.push(
       (await timeBareHit(ours, { document, question: ours.question("bare", SUFFIX), marked: true, outputTokens: 1 }))
         .in_place_ms,
     );
   }
+  for (const timer of kernels.flatMap(({ timers }) => Object.values(timers))) await timer[Symbol.asyncDispose]();
 
   return [
     rowOf("warmkv unencrypted", "bare", heat, { resident: inPlace }),
     ...records.map(({ contender, samples, reused }) => rowOf(contender.name, contender.kind, heat, samples, reused)),
+    ...kernels.map(({ name, samples }) => rowOf(name, "llama-bench", heat, samples)),
   ];
+}
+
+interface KernelRecord {
+  name: string;
+  samples: Row["samples_ms"];
+  timers: Record<"resident" | "decode", KernelTimer>;
+}
+
+async function prepareKernels(bench: KernelBench, { prefix, runs, timesUncached }: Heat): Promise<KernelRecord> {
+  const samples = timesUncached ? { uncached: await bench.timeUncached(prefix) } : {};
+  const resident = await bench.prepare("resident", prefix, runs);
+  return { name: bench.name, samples, timers: { resident, decode: await bench.prepare("decode", prefix, SAMPLES) } };
 }

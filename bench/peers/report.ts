@@ -1,5 +1,6 @@
 import { SUFFIX, type Contender, type Job } from "./contender.js";
-import { nameOf, TRIAL, type Trial } from "./llama-cpp.js";
+import { TRIAL, type Trial } from "./llama-bench.js";
+import { nameOf } from "./llama-cpp.js";
 import type { Row } from "./race.js";
 import { JOB_NAMES, type Verdict } from "./targets.js";
 

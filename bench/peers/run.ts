@@ -67,14 +67,14 @@ async function run(flags: Flags): Promise<Result> {
     };
     contenders.push(await warmkvServer(field));
     if (flags.baseline) contenders.push(await warmkvBaseline(flags.baseline, field));
-    const { benchRows, ...entries } = await enterPeers(field, flags, contenders);
+    const { benches, ...entries } = await enterPeers(field, flags, contenders);
 
     say("Comparing the answers");
     const checked_answer = await checkAnswers(contenders, CHECKED_TOKENS[model.synthetic ? "synthetic" : "real"]);
     const rows: Row[] = [];
     for (const prefix of flags.prefix) {
       const heat = { prefix, runs: flags.runs, timesUncached: flags.uncached?.includes(prefix) ?? true };
-      rows.push(...(await race(contenders, ours, heat)), ...(await benchRows(heat)));
+      rows.push(...(await race(contenders, ours, heat, benches)));
     }
     const about = { model: model.name, device, hardware: ours.runtime.device.hardware, precision, threads };
     return { ...about, checked_answer, contenders, ...entries, rows, targets: judge(device, rows, contenders) };
