@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
 import { LibraryTarget } from "../../dist/lab/bench/library-target.js";
-import type { Contender } from "./contender.js";
+import type { Contender, KernelBench } from "./contender.js";
 import { winners, type Trial } from "./llama-bench.js";
 import { checkAnswers, race, type Row } from "./race.js";
 import { judge } from "./targets.js";
@@ -79,6 +79,23 @@ test("a race gives a median of five samples and none of fewer, and stops at a hi
   await expect(race([peer], target, { prefix: 101, runs: 1, timesUncached: false })).rejects.toThrow(
     "peer reused 0 of 101",
   );
+});
+
+test("a benchmark of kernels takes a turn in each round, and is then closed", async () => {
+  const { target, ours } = await entrants({});
+  const order: string[] = [];
+  const bench: KernelBench = {
+    name: "kernels",
+    timeUncached: async () => [5, 1, 4, 2, 3],
+    prepare: async (job) => ({
+      takeTurn: async () => order.push(job),
+      [Symbol.asyncDispose]: async () => void order.push("closed"),
+    }),
+  };
+  const watched: Contender = { ...ours, ask: (probe) => (order.push("ours"), ours.ask(probe)) };
+  const rows = await race([watched], target, { prefix: 100, runs: 5, timesUncached: true }, [bench]);
+  expect(order.join(" ")).toBe(`${"ours ".repeat(5)}${"resident ours decode ours ".repeat(5)}closed closed`);
+  expect(rows.at(-1)).toMatchObject({ kind: "llama-bench", p50_ms: { uncached: 3, resident: 14, decode: 16 } });
 });
 
 test("a race stops at an empty answer", async () => {
