@@ -67,6 +67,11 @@ void ThreadPool::keepHelpersOffThisCore() {
 }
 
 void ThreadPool::help(unsigned thread) {
+#ifdef __linux__
+  // So that it does not preempt the event loop on waking, which is mostly about to queue the next call.
+  const sched_param none = {};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
+#endif
   for (uint64_t seen = 0; !stopped; work(thread)) {
     const auto hasWork = [&] { return loops != seen || stopped; };
     if (!spinUntil(hasWork)) {
