@@ -14,6 +14,14 @@ INLINE void clear(Floats (*partial)[V], size_t dim) {
   for (size_t v = 0; v < V; v++) partial[dim + HIGHEST_SCORE][v] = splat(NO_SCORE);
 }
 
+INLINE void transpose(Words (&square)[LANES]) {
+  UNROLLED for (size_t times = 1; times < LANES; times *= 2) {
+    Words next[LANES];
+    UNROLLED for (size_t i = 0; i < LANES / 2; i++) interleave(square[i], square[LANES / 2 + i], next + 2 * i);
+    UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = next[i];
+  }
+}
+
 // Fetches the next block's keys and values side by side, since memory serves two streams faster than one.
 struct NextBlock {
   Prefetcher keys, values;
@@ -100,12 +108,19 @@ template <class Math, class Kv, size_t V>
 class ManyQueries {
  public:
   explicit ManyQueries(const Tile& tile) : tile(tile), dim(tile.headDim) {
-    for (size_t lane = 0; lane < V * LANES; lane++) {
-      const Query& query = tile.queries[std::min(lane, tile.count - 1)];
-      Word factors[MAX_HEAD_DIM];
-      queryAsFactors<Math>(query, dim, factors);
-      for (size_t j = 0; j < dim / Math::PER_WORD; j++) reinterpret_cast<Word*>(queries[j])[lane] = factors[j];
-      positions[lane / LANES][lane % LANES] = query.position;
+    for (size_t v = 0; v < V; v++) {
+      Word factors[LANES][MAX_HEAD_DIM];
+      for (size_t i = 0; i < LANES; i++) {
+        const Query& query = tile.queries[std::min(v * LANES + i, tile.count - 1)];
+        queryAsFactors<Math>(query, dim, factors[i]);
+        positions[v][i] = query.position;
+      }
+      for (size_t j = 0, words = dim / Math::PER_WORD; j < words; j += LANES) {
+        Words square[LANES];
+        UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = (Words)load(factors[i] + j);
+        transpose(square);
+        UNROLLED for (size_t i = 0; i < LANES; i++) queries[j + i][v] = square[i];
+      }
     }
   }
 
@@ -228,14 +243,6 @@ class FewQueries {
     return PER_WORD * (v / PER_WORD * int(LANES) + lane) + v % PER_WORD;
   }
 
-  static INLINE void transpose(Words (&square)[LANES]) {
-    UNROLLED for (size_t times = 1; times < LANES; times *= 2) {
-      Words next[LANES];
-      UNROLLED for (size_t i = 0; i < LANES / 2; i++) interleave(square[i], square[LANES / 2 + i], next + 2 * i);
-      UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = next[i];
-    }
-  }
-
   // Keys are transposed as they lie, and widened only then.
   INLINE void score(const Kv* rows, size_t count, NextBlock& ahead) {
     constexpr size_t PARTS = sizeof(typename Math::Value) / sizeof(Kv);
@@ -340,12 +347,11 @@ void attendWith(const Tile& tile, size_t onlySegment) {
 
   for (size_t v = 0; v < V; v++) {
     const Floats scale = 1 / whole[dim + TOTAL_WEIGHT][v];
-    for (size_t d = 0; d < dim; d++) whole[d][v] *= scale;
-  }
-  for (size_t lane = 0; lane < tile.count; lane++) {
-    float* out = tile.queries[lane].vector;
-    for (size_t d = 0; d < dim; d += 16) {
-      UNROLLED for (size_t i = 0; i < 16; i++) out[d + i] = whole[d + i][lane / LANES][lane % LANES];
+    for (size_t d = 0; d < dim; d += LANES) {
+      Words square[LANES];
+      UNROLLED for (size_t i = 0; i < LANES; i++) square[i] = (Words)(whole[d + i][v] * scale);
+      transpose(square);
+      for (size_t i = 0; i < LANES && v * LANES + i < tile.count; i++) put(tile.queries[v * LANES + i].vector + d, (Floats)square[i]);
     }
   }
 }
