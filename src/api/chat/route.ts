@@ -6,11 +6,11 @@ import type { CallOptions, Response, ResponseEvent, Responses } from "../respons
 import { callOptionsFor, type RateLimits } from "../server/access.js";
 import { sendEvents } from "../server/transport.js";
 import { chunksOf, completionOf } from "./completion.js";
-import { compiledMessageSchema, parseChatInSteps } from "./schema.js";
+import { compiledChatSchemas, parseChatInSteps } from "./schema.js";
 import { inChatTerms, toResponseRequest } from "./translate.js";
 
 export function chatRoute(app: FastifyInstance, responses: Responses, limits: RateLimits): void {
-  compiledMessageSchema(); // now, so that no request waits for it
+  compiledChatSchemas(); // now, so that no request waits for it
   app.post("/v1/chat/completions", async ({ body, caller }, reply) => {
     const options: CallOptions = { ...callOptionsFor(reply, limits), api: "chat" };
     const chat = await runInSlices(caller.organization.id, parseChatInSteps(body));

@@ -147,13 +147,14 @@ export type ChatTool = z.output<typeof tool>;
 export type ChatMessage = z.output<typeof message>;
 export type AssistantMessage = z.output<typeof assistantMessage>;
 
-let compiled: typeof message | undefined;
+let compiled: { chat: typeof chatSchema; message: typeof message } | undefined;
 
 /** Compiled on first use, since most readers of this file parse no Chat request. A server calls it as it starts. */
-export function compiledMessageSchema(): typeof message {
-  return (compiled ??= z.compile(message));
+export function compiledChatSchemas(): NonNullable<typeof compiled> {
+  return (compiled ??= { chat: z.compile(chatSchema), message: z.compile(message) });
 }
 
 export function parseChatInSteps(body: unknown): Steps<ChatRequest> {
-  return validateInSteps(body, chatSchema, "messages", compiledMessageSchema());
+  const schemas = compiledChatSchemas();
+  return validateInSteps(body, schemas.chat, "messages", schemas.message);
 }

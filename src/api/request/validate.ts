@@ -119,7 +119,9 @@ type WithDefault<Schema extends z.ZodType> = z.ZodPipe<
 
 /** Clients leave a field out or send null. Both mean `fallback`. */
 export function withDefault<Schema extends z.ZodType>(schema: Schema, fallback: z.input<Schema>): WithDefault<Schema> {
-  return schema.nullish().transform((value) => value ?? schema.parse(fallback));
+  // Kept as JSON, so that each request gets a copy of its own at less cost than a parse.
+  let json: string | undefined;
+  return schema.nullish().transform((value) => value ?? JSON.parse((json ??= JSON.stringify(schema.parse(fallback)))));
 }
 
 export function orNull<Schema extends z.ZodType>(schema: Schema): z.ZodDefault<z.ZodNullable<Schema>> {

@@ -1,5 +1,4 @@
 // The Responses API as a library: checks a request, expands its history, renders it, and starts its run.
-import { EventEmitter, on } from "node:events";
 import { getHeapStatistics } from "node:v8";
 import { Explainer } from "../../billing/explain/explainer.js";
 import { visible } from "../../billing/explain/digest.js";
@@ -177,32 +176,34 @@ function streamOf(
 ): AsyncIterable<ResponseEvent> {
   const readerLeft = new AbortController();
   const signal = callerSignal ? AbortSignal.any([callerSignal, readerLeft.signal]) : readerLeft.signal;
-  const emitter = new EventEmitter();
-  const buffered = on(emitter, "event", { close: ["end"] }) as AsyncIterable<Parameters<Emit>>;
-  let unread = 0;
-  let last: Parameters<Emit>[0] | undefined;
+  // Not `events.on`, whose set-up would add a tenth of a millisecond to every hit.
+  const unread: Parameters<Emit>[0][] = [];
+  let wake: (() => void) | undefined;
   const emit: Emit = (event) => {
-    if (unread >= MAX_UNREAD_EVENTS && "delta" in event && last?.type === event.type) {
+    const last = unread.at(-1);
+    if (unread.length >= MAX_UNREAD_EVENTS && "delta" in event && last?.type === event.type) {
       last.delta += event.delta;
       if ("logprobs" in last && "logprobs" in event) for (const each of event.logprobs) last.logprobs.push(each);
-    } else {
-      unread++;
-      emitter.emit("event", (last = event));
-    }
+    } else unread.push(event);
+    wake?.();
   };
 
   // A failure arrives as events. A cancellation is thrown from the reader's loop.
   let cancellation: unknown;
+  let ended = false;
   void start(signal, emit)
     .catch(() => (cancellation = signal.reason))
-    .then(() => emitter.emit("end"));
+    .then(() => {
+      ended = true;
+      wake?.();
+    });
 
   return (async function* () {
     let sequence_number = 0;
     try {
-      for await (const [event] of buffered) {
-        unread--;
-        yield { ...event, sequence_number: sequence_number++ };
+      while (unread.length > 0 || !ended) {
+        if (unread.length > 0) yield { ...unread.shift()!, sequence_number: sequence_number++ };
+        else await new Promise<void>((resolve) => (wake = resolve));
       }
     } finally {
       readerLeft.abort();
