@@ -1,5 +1,5 @@
 // Poly1305's last reduction matters only for a few sums in 2^130, so random messages never test it.
-import { createCipheriv } from "node:crypto";
+import { createCipheriv, randomFillSync } from "node:crypto";
 
 export const PRIME = 2n ** 130n - 5n;
 const TOP_BIT = 2n ** 128n;
@@ -20,7 +20,8 @@ export function withPolySum(key: Uint8Array, sum: bigint) {
   const inverse = power(r, PRIME - 2n);
   const lengths = TOP_BIT + (BigInt(MESSAGE) << 64n);
   const ciphertext = Buffer.alloc(MESSAGE, 0xff);
-  for (; ; ciphertext[0]--) {
+  // Counting through one byte would move `last` by a fixed step, and for some keys never into range.
+  for (; ; randomFillSync(ciphertext, 0, 16)) {
     let before = 0n;
     for (let at = 0; at < MESSAGE - 16; at += 16) {
       before = reduced((before + TOP_BIT + numberOf(ciphertext.subarray(at, at + 16))) * r);
