@@ -43,7 +43,8 @@ inline Tensor tensor(Napi::Value value) {
 
 inline Slot slot(Napi::Value value) {
   const auto size = [&](const char* name) { return uint64_t(integer(field(value, name))); };
-  return {address(field(value, "address")), size("tensors"), size("strideBytes"), size("heads"), size("capacity"), size("rowBytes")};
+  const Algorithm cipher = text(field(value, "cipher")) == "aes-256-gcm" ? Algorithm::aes256Gcm : Algorithm::chacha20Poly1305;
+  return {address(field(value, "address")), size("tensors"), size("strideBytes"), size("heads"), size("capacity"), size("rowBytes"), cipher};
 }
 
 // A typed array and the memory that it is copied to or from.

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 #include "cpu_open.h"
 #include "cpu_pages.h"
@@ -25,16 +26,15 @@ uint8_t* rowOf(const Slot& slot, size_t strip, size_t token) {
 
 class Cipher {
  public:
-  Cipher(Direction direction, const Slot& slot) : sealing(direction == Direction::seal), slot(slot) {
-    require(context && EVP_CipherInit_ex(context.get(), EVP_chacha20_poly1305(), nullptr, nullptr, nullptr, sealing));
-  }
+  Cipher(Direction direction, const Slot& slot) : sealing(direction == Direction::seal), slot(slot) {}
 
   // Seals or opens one message. False if its tag is wrong.
   bool run(const Extent& extent, uint32_t message) {
     const size_t total = slot.tensors * slot.heads * extent.tokens * slot.rowBytes;
     const size_t begin = message * MESSAGE_BYTES, end = std::min(total, begin + MESSAGE_BYTES);
     uint8_t* tag = extent.sealed + total + message * TAG_BYTES;
-    const bool isUsual = !sealing && end - begin == MESSAGE_BYTES && slot.rowBytes % LINE_BYTES == 0 && canOpenInOnePass();
+    const bool rowsAreLines = (uintptr_t(slot.base) | slot.strideBytes | slot.rowBytes) % LINE_BYTES == 0;
+    const bool isUsual = !sealing && slot.cipher == Algorithm::aes256Gcm && end - begin == MESSAGE_BYTES && rowsAreLines && canOpenInOnePass();
     const bool authentic = isUsual ? inOnePass(extent, message, begin, tag) : byOpenSsl(extent, message, begin, end, tag);
     // The plaintext went out before the tag was known, so take it back.
     if (!authentic) eachRun(extent, begin, end, [](uint8_t* plain, uint8_t*, int bytes) { memset(plain, 0, bytes); });
@@ -46,6 +46,11 @@ class Cipher {
     const uint32_t nonce[3] = {message, 0, 0};
     int written;
 
+    if (!context) {
+      const EVP_CIPHER* algorithm = slot.cipher == Algorithm::aes256Gcm ? EVP_aes_256_gcm() : EVP_chacha20_poly1305();
+      context.reset(EVP_CIPHER_CTX_new());
+      require(context && EVP_CipherInit_ex(context.get(), algorithm, nullptr, nullptr, nullptr, sealing));
+    }
     require(EVP_CipherInit_ex(context.get(), nullptr, nullptr, extent.key, reinterpret_cast<const uint8_t*>(nonce), -1));
     eachRun(extent, begin, end, [&](uint8_t* plain, uint8_t* sealed, int bytes) {
       require(EVP_CipherUpdate(context.get(), sealing ? sealed : plain, &written, sealing ? plain : sealed, bytes));
@@ -57,15 +62,13 @@ class Cipher {
   }
 
   bool inOnePass(const Extent& extent, uint32_t message, size_t begin, const uint8_t* tag) const {
-    uint8_t *lines[LINES], **next = lines;
-    eachRun(extent, begin, begin + MESSAGE_BYTES, [&](uint8_t* plain, uint8_t*, int bytes) {
-      for (int at = 0; at < bytes; at += LINE_BYTES) *next++ = plain + at;
-    });
-    return openInOnePass(extent.key, message, extent.sealed + begin, tag, lines);
+    std::vector<std::span<uint8_t>> runs;
+    eachRun(extent, begin, begin + MESSAGE_BYTES, [&](uint8_t* plain, uint8_t*, int bytes) { runs.emplace_back(plain, bytes); });
+    return openInOnePass(extent.key, message, extent.sealed + begin, tag, runs.data());
   }
 
   static void require(bool succeeded) {
-    if (!succeeded) throw std::runtime_error("OpenSSL could not run ChaCha20-Poly1305");
+    if (!succeeded) throw std::runtime_error("OpenSSL could not run the cipher");
   }
 
   // Visits bytes [begin, end) of an extent in the runs that are contiguous in the slot.
@@ -81,7 +84,7 @@ class Cipher {
 
   const bool sealing;
   const Slot& slot;
-  const std::unique_ptr<EVP_CIPHER_CTX, decltype(&EVP_CIPHER_CTX_free)> context{EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free};
+  std::unique_ptr<EVP_CIPHER_CTX, decltype(&EVP_CIPHER_CTX_free)> context{nullptr, EVP_CIPHER_CTX_free};
 };
 }  // namespace
 

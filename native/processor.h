@@ -9,10 +9,14 @@
 // On a CPU all three are ordinary memory.
 enum class Place { device, pinned, host };
 
+// src/core/device/layout.ts says which KV has which. A GPU has only the first.
+enum class Algorithm { chacha20Poly1305, aes256Gcm };
+
 // [heads][capacity][rowBytes] in each of `tensors` K and V tensors, which lie `strideBytes` apart.
 struct Slot {
   uint8_t* base;
   uint64_t tensors, strideBytes, heads, capacity, rowBytes;
+  Algorithm cipher;
 };
 
 // A sealed token range, laid out as in kernels/seal.cu, which also describes the format.

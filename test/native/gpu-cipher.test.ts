@@ -22,7 +22,7 @@ describe.runIf(process.platform === "linux")("on the mock card", () => {
   const shape = { tensors: 1, heads: 1, rowBytes: 32 };
   async function sealOneToken(device: AddonDevice, place: Place) {
     const memory = await device.allocate(32, "device", { zeroed: true });
-    const slot = { ...shape, memory, offset: 0, strideBytes: 32, capacity: 1 };
+    const slot = { ...shape, memory, offset: 0, strideBytes: 32, capacity: 1, cipher: "chacha20-poly1305" };
     const sealed = await device.allocate(sealedBytes(shape, 1), place);
     const range = { start: 0, tokens: 1, key: randomBytes(32), sealed };
     await device.seal(slot, [range]);

@@ -34,7 +34,7 @@ export class CodedSealer extends Sealer {
     using plaintext = new Plaintext();
     const packed = plaintext.add(await this.transcoder.encode(slot, extent));
     const ciphertext = new Uint8Array(withTags(packed.length));
-    sealInto(ciphertext, this.keyOf(extent, sealing), packed);
+    sealInto(ciphertext, slot.cipher, this.keyOf(extent, sealing), packed);
     return ciphertext;
   }
 
@@ -45,7 +45,7 @@ export class CodedSealer extends Sealer {
       const ciphertext = new Uint8Array(sealed.bytes);
       await this.device.read({ memory: sealed, offset: 0, data: ciphertext });
       const packed = plaintext.add(new Uint8Array(withoutTags(sealed.bytes)));
-      if (!openInto(packed, this.keyOf(extent, sealing), ciphertext)) return index;
+      if (!openInto(packed, slot.cipher, this.keyOf(extent, sealing), ciphertext)) return index;
       await this.transcoder.decode(slot, extent, packed);
       this.decodedEnds.set(slot, extent.start + extent.tokens);
     }

@@ -59,6 +59,9 @@ export interface Tensor extends Location {
   shape: number[];
 }
 
+/** By its name in `node:crypto`. A GPU has only the first. */
+export type Cipher = "chacha20-poly1305" | "aes-256-gcm";
+
 /** One sequence's plaintext KV: `[heads][capacity][rowBytes]` in each of `tensors` tensors, `strideBytes` apart. */
 export interface KvSlot extends Location {
   /** Two a layer: its keys, then its values. */
@@ -67,6 +70,8 @@ export interface KvSlot extends Location {
   heads: number;
   capacity: number;
   rowBytes: number;
+  /** What seals its rows. */
+  cipher: Cipher;
 }
 
 /** A token range of a slot, and its sealed form. A key must never seal twice, since nonces restart in each range. */

@@ -1,14 +1,23 @@
 // Where KV lies in a slot, and how it is laid out once encrypted.
 import { ELEMENT_TYPES } from "../../element-types.js";
-import type { KvSlot, Location, SealedRange, Tensor } from "./device.js";
+import type { Precision } from "../../models/precision.js";
+import type { Cipher, DeviceKind, KvSlot, Location, SealedRange, Tensor } from "./device.js";
 
 /**
  * The sealed format, the same in every tier. A range's plaintext is its rows of every head of every tensor, in order.
- * That is cut into messages, each sealed by ChaCha20-Poly1305 (RFC 8439) with its index as the nonce's first word.
+ * That is cut into messages, each sealed by the slot's cipher with its index as the nonce's first word.
  * All the ciphertext comes first, then all the tags.
  */
 export const MESSAGE_BYTES = 65_536;
 export const TAG_BYTES = 16;
+
+/**
+ * CPUs have instructions for AES, and GPUs do not. The cipher must follow from the KV's format, since nothing records it:
+ * a CPU's bf16 is a format of its own, while it shares fp16 with GPUs and fp32 with earlier releases.
+ */
+export function cipherFor(device: DeviceKind, precision: Precision): Cipher {
+  return device === "cpu" && precision === "bf16" ? "aes-256-gcm" : "chacha20-poly1305";
+}
 
 export type KvShape = Pick<KvSlot, "tensors" | "heads" | "rowBytes">;
 

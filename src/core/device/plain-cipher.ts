@@ -1,10 +1,12 @@
-import { createCipheriv, createDecipheriv } from "node:crypto";
+import { createCipheriv, createDecipheriv, type CipherGCMTypes } from "node:crypto";
+import type { Cipher } from "./device.js";
 import { MESSAGE_BYTES, TAG_BYTES } from "./layout.js";
 
-// The sealed format of layout.ts, by `node:crypto`. The addon's two ciphers must match this byte for byte.
+// The sealed format of layout.ts, by `node:crypto`. The addon, on a CPU and on a GPU, must match this byte for byte.
 
-const ALGORITHM = "chacha20-poly1305";
 const OPTIONS = { authTagLength: TAG_BYTES };
+/** Node types each cipher apart, though the two have the same methods. */
+type Aead = CipherGCMTypes;
 
 interface CipherMessage {
   nonce: Buffer;
@@ -28,9 +30,9 @@ function* messagesOf(plain: Uint8Array, sealed: Uint8Array): Generator<CipherMes
   }
 }
 
-export function sealInto(sealed: Uint8Array, key: Uint8Array, plain: Uint8Array): void {
+export function sealInto(sealed: Uint8Array, algorithm: Cipher, key: Uint8Array, plain: Uint8Array): void {
   for (const message of messagesOf(plain, sealed)) {
-    const cipher = createCipheriv(ALGORITHM, key, message.nonce, OPTIONS);
+    const cipher = createCipheriv(algorithm as Aead, key, message.nonce, OPTIONS);
     message.ciphertext.set(cipher.update(message.plain));
     cipher.final();
     message.tag.set(cipher.getAuthTag());
@@ -38,10 +40,10 @@ export function sealInto(sealed: Uint8Array, key: Uint8Array, plain: Uint8Array)
 }
 
 /** False if a tag is wrong. That message's part of `plain` is left as it was. */
-export function openInto(plain: Uint8Array, key: Uint8Array, sealed: Uint8Array): boolean {
+export function openInto(plain: Uint8Array, algorithm: Cipher, key: Uint8Array, sealed: Uint8Array): boolean {
   let authentic = true;
   for (const message of messagesOf(plain, sealed)) {
-    const decipher = createDecipheriv(ALGORITHM, key, message.nonce, OPTIONS).setAuthTag(message.tag);
+    const decipher = createDecipheriv(algorithm as Aead, key, message.nonce, OPTIONS).setAuthTag(message.tag);
     const opened = decipher.update(message.ciphertext);
     try {
       decipher.final();

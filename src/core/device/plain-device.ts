@@ -68,7 +68,7 @@ export class PlainDevice implements api.Device {
     await this.inOrder(() => {
       for (const { strips, key, sealed } of views) {
         const plain = Buffer.concat(strips);
-        sealInto(sealed, key, plain);
+        sealInto(sealed, slot.cipher, key, plain);
         plain.fill(0);
       }
     });
@@ -79,7 +79,7 @@ export class PlainDevice implements api.Device {
     return this.inOrder(() => {
       const authentic = views.map(({ strips, key, sealed }, index) => {
         const plain = new Uint8Array(plainBytes(slot, ranges[index].tokens));
-        const opened = openInto(plain, key, sealed);
+        const opened = openInto(plain, slot.cipher, key, sealed);
         strips.forEach((strip, i) => strip.set(plain.subarray(i * strip.length, (i + 1) * strip.length)));
         plain.fill(0);
         return opened;

@@ -2,8 +2,8 @@
 import { ELEMENT_TYPES } from "../../element-types.js";
 import type { ModelConfig } from "../../models/config.js";
 import { bytesPerValue, type Precision } from "../../models/precision.js";
-import type { Device, KvSlot, Memory, Tensor } from "../device/device.js";
-import { plainBytes, type KvShape } from "../device/layout.js";
+import type { Cipher, Device, KvSlot, Memory, Tensor } from "../device/device.js";
+import { cipherFor, plainBytes, type KvShape } from "../device/layout.js";
 
 /** A place for one sequence: the `index`th run of `capacity` tokens in the arena. */
 export interface Slot {
@@ -191,18 +191,20 @@ export class KvBuffer {
     readonly memory: Memory,
     readonly shape: KvShape,
     private readonly precision: Precision,
+    private readonly cipher: Cipher,
   ) {}
 
   static async allocate(device: Device, config: ModelConfig, precision: Precision, tokens: number): Promise<KvBuffer> {
     const shape = kvShapeOf(config, precision);
     // Zeroed, since cuDNN's attention reads past the end of a sequence, and a NaN there would spread.
-    return new KvBuffer(await device.allocate(plainBytes(shape, tokens), "device", { zeroed: true }), shape, precision);
+    const memory = await device.allocate(plainBytes(shape, tokens), "device", { zeroed: true });
+    return new KvBuffer(memory, shape, precision, cipherFor(device.kind, precision));
   }
 
   locate({ capacity, index }: Slot): KvSlot {
-    const { memory, shape } = this;
+    const { memory, shape, cipher } = this;
     const offset = index * shape.heads * capacity * shape.rowBytes;
-    return { ...shape, memory, offset, strideBytes: memory.bytes / shape.tensors, capacity };
+    return { ...shape, memory, offset, strideBytes: memory.bytes / shape.tensors, capacity, cipher };
   }
 
   /** The graph's inputs or outputs `name`.0, `name`.1, … for `batch` slots from `first` on. */

@@ -30,10 +30,10 @@ export function relativeError(values: ArrayLike<number>, reference: ArrayLike<nu
 
 /** Checks sealing, opening and wiping against `node:crypto`, on a fixed key and a text of several messages. */
 export async function checkCipher(device: Device): Promise<void> {
-  const [shape, tokens] = [{ tensors: 2, heads: 3, rowBytes: 128 }, 200];
+  const [shape, tokens] = [{ tensors: 2, heads: 3, rowBytes: 128, cipher: "chacha20-poly1305" } as const, 200];
   const [key, plain] = [fixedBytes(KEY_BYTES), fixedBytes(plainBytes(shape, tokens))];
   const expected = Buffer.alloc(sealedBytes(shape, tokens));
-  sealInto(expected, key, plain);
+  sealInto(expected, shape.cipher, key, plain);
 
   const memory = await device.allocate(plain.length, "device");
   const slot = { ...shape, memory, offset: 0, strideBytes: plain.length / shape.tensors, capacity: tokens };

@@ -27,7 +27,14 @@ async function storeOf(gpu: number, host: number, policy = lru) {
     clock,
   );
   clock.onTick(() => store.expire());
-  const slot = { ...SHAPE, memory: await device.allocate(1600, "device"), offset: 0, strideBytes: 1600, capacity: 100 };
+  const slot = {
+    ...SHAPE,
+    memory: await device.allocate(1600, "device"),
+    offset: 0,
+    strideBytes: 1600,
+    capacity: 100,
+    cipher: "aes-256-gcm",
+  };
   const cutsOf = (word: string) => [...word].map((_, i) => ({ id: word.slice(0, i + 1), end: (i + 1) * TOKENS }));
   const kvOf = (word: string) => Buffer.from([...word].map((letter) => letter.repeat(TOKENS * 16)).join(""));
 

@@ -1,18 +1,18 @@
 import { createCipheriv, createHash, randomBytes } from "node:crypto";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import type { Device, KvSlot, Memory, Place, SealedRange } from "../../../src/core/device/device.js";
+import type { Cipher, Device, KvSlot, Memory, Place, SealedRange } from "../../../src/core/device/device.js";
 import { PRIME, withPolySum } from "./poly-sum.js";
 import { contentsOf } from "../../support/memory.js";
 
 const MESSAGE = 65_536;
 
-/** The format, written out again from RFC 8439's primitive alone. */
-function sealedByNode(key: Uint8Array, plain: Buffer) {
+/** The format, written out again from the cipher alone. */
+function sealedByNode(algorithm: Cipher, key: Uint8Array, plain: Buffer) {
   const [data, tags]: Buffer[][] = [[], []];
   for (let index = 0; index * MESSAGE < plain.length; index++) {
     const nonce = new Uint8Array(Uint32Array.of(index, 0, 0).buffer);
-    const cipher = createCipheriv("chacha20-poly1305", key, nonce, { authTagLength: 16 });
+    const cipher = createCipheriv(algorithm, key, nonce, { authTagLength: 16 });
     data.push(cipher.update(plain.subarray(index * MESSAGE, (index + 1) * MESSAGE)), cipher.final());
     tags.push(cipher.getAuthTag());
   }
@@ -23,10 +23,12 @@ interface Shape {
   tensors: number;
   heads: number;
   rowBytes: number;
+  /** Between tensors. */
+  gapBytes?: number;
 }
 
 /** What every device's cipher and wipe must do. `runs` scales the property test for slow devices. */
-export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
+export function cipherSuite(open: () => Promise<Device>, { runs = 25, cipher = "chacha20-poly1305" as Cipher } = {}) {
   let device: Device;
   beforeAll(async () => void (device = await open()));
   afterAll(() => device?.close());
@@ -38,13 +40,13 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
     const tokens = lengths.reduce((a, b) => a + b);
     const capacity = tokens + 3;
     const slotBytes = shape.heads * capacity * shape.rowBytes;
-    const strideBytes = 3 * slotBytes + 48;
+    const strideBytes = 3 * slotBytes + (shape.gapBytes ?? 64);
     const noise = createHash("shake128", { outputLength: shape.tensors * strideBytes })
       .update(`${lengths}`)
       .digest();
     const memory = await device.allocate(noise.length, "device");
     await device.write({ memory, offset: 0, data: noise });
-    const slot: KvSlot = { ...shape, memory, offset: slotBytes, strideBytes, capacity };
+    const slot: KvSlot = { ...shape, memory, offset: slotBytes, strideBytes, capacity, cipher };
 
     const rowsOf = (arena: Buffer, start: number, count: number) =>
       Array.from({ length: shape.tensors * shape.heads }, (_, strip) => {
@@ -57,7 +59,7 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
     for (const length of lengths) {
       const start = ranges.reduce((sum, range) => sum + range.tokens, 0);
       const key = randomBytes(32);
-      expected.push(sealedByNode(key, Buffer.concat(rowsOf(noise, start, length))));
+      expected.push(sealedByNode(cipher, key, Buffer.concat(rowsOf(noise, start, length))));
       ranges.push({ start, tokens: length, key, sealed: await device.allocate(expected.at(-1)!.length, place) });
     }
     await device.seal(slot, ranges);
@@ -91,6 +93,20 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
 
   test("a chain large enough for several threads", () =>
     expectRoundTrip({ tensors: 4, heads: 2, rowBytes: 256 }, [3, 700, 16, 400]));
+
+  test("whole messages, whose rows are any number of cache lines", async () => {
+    for (const [lines, tokens] of [
+      [1, 1],
+      [1, 3],
+      [2, 7],
+      [3, 5],
+    ]) {
+      await expectRoundTrip({ tensors: 350, heads: 3, rowBytes: 64 * lines }, [tokens]);
+    }
+  });
+
+  test("whole messages, whose rows straddle cache lines", () =>
+    expectRoundTrip({ tensors: 2, heads: 2, rowBytes: 64, gapBytes: 48 }, [600]));
 
   const flip = async (memory: Memory, offset: number) => {
     const data = (await bytesOf(memory)).subarray(offset, offset + 1);
@@ -128,12 +144,13 @@ export function cipherSuite(open: () => Promise<Device>, { runs = 25 } = {}) {
     expect(await device.open(slot, ranges)).toBe(1);
   });
 
-  test.for([0n, 4n, 5n, PRIME - 1n])("a message whose Poly1305 sum is %d opens", async (sum) => {
+  const rareSums = cipher === "chacha20-poly1305" ? [0n, 4n, 5n, PRIME - 1n] : [];
+  test.for(rareSums)("a message whose Poly1305 sum is %d opens", async (sum) => {
     const { slot, ranges, rowsOf, tokens } = await sealedChain(WHOLE, [TOKENS_A_MESSAGE]);
     const [{ key, sealed }] = ranges;
     const ciphertext = withPolySum(key, sum);
-    const plain = sealedByNode(key, ciphertext).subarray(0, MESSAGE);
-    await device.write({ memory: sealed, offset: 0, data: sealedByNode(key, plain) });
+    const plain = sealedByNode(cipher, key, ciphertext).subarray(0, MESSAGE);
+    await device.write({ memory: sealed, offset: 0, data: sealedByNode(cipher, key, plain) });
     expect(await device.open(slot, ranges)).toBe(1);
     expect(Buffer.concat(rowsOf(await bytesOf(slot.memory), 0, tokens)).equals(plain)).toBe(true);
   });

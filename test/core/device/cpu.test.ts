@@ -4,5 +4,7 @@ import { BACKENDS } from "../../support/engine.js";
 import { cipherSuite } from "./cipher-suite.js";
 
 describe.each(BACKENDS)("the %s backend", (backend) => {
-  cipherSuite(async () => (await openDevice({ device: "cpu", backend, threads: 2 })).device);
+  describe.each(["chacha20-poly1305", "aes-256-gcm"] as const)("with %s", (cipher) => {
+    cipherSuite(async () => (await openDevice({ device: "cpu", backend, threads: 2 })).device, { cipher });
+  });
 });
