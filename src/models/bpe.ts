@@ -5,11 +5,14 @@ import type { Steps } from "../clock.js";
 
 /** Iterations of an inner loop between two yields: a fraction of a millisecond. */
 const STEP = 1024;
+/** Up to this many characters a word is merged without a pause, and there is one after so many words. */
+const SHORT_WORD = 16;
+const WORDS_A_STEP = 64;
 const SLICES = new RegExp(`.{1,${STEP}}`, "gsu");
 
 /** The `model` of a `tokenizer.json`. */
 export interface BpeModel {
-  vocab: Record<string, number>;
+  vocab: Map<string, number>;
   merges: (string | string[])[];
   /** A word that is in the vocabulary is one token, even if no merges lead to it. */
   ignore_merges?: boolean;
@@ -81,7 +84,7 @@ export const sentencePiece: AlphabetOf = (tokens, { vocab, unk_token, fuse_unk, 
   const tokenOfByte = Array.from({ length: 256 }, (_, byte) =>
     byte_fallback ? tokens.get(`<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`) : undefined,
   );
-  const unknown = unk_token ? vocab[unk_token] : undefined;
+  const unknown = unk_token ? vocab.get(unk_token) : undefined;
   function bytesOf(spelling: string): Buffer {
     const hex = BYTE_TOKEN.exec(spelling)?.[1];
     return hex ? Buffer.from(hex, "hex") : Buffer.from(spelling.replaceAll(METASPACE, " "));
@@ -102,30 +105,27 @@ export const sentencePiece: AlphabetOf = (tokens, { vocab, unk_token, fuse_unk, 
   };
 };
 
-/** The text tokens. All is precomputed: a cache of words would retain users' text and leak it through timing. */
+/** The text tokens. It has no cache of words, which would retain users' text and leak it through timing. */
 export class Vocabulary {
   private readonly spellings: (string | undefined)[] = [];
   private readonly alphabet: Alphabet;
   private readonly merges: Merges;
-  /** The words that are one token, as most words of a text are. */
+  /** With `ignore_merges`, the words that are one token however they would merge. */
   private readonly wholeWords = new Map<string, number>();
 
   /** `controls` are left out, so that no text can yield one. */
   constructor(model: BpeModel, controls: Iterable<string>, alphabetOf = byteLevel) {
     const { vocab, merges, ignore_merges } = model;
-    const tokens = new Map<string, number>();
-    for (const spelling of Object.keys(vocab)) tokens.set(spelling, vocab[spelling]);
+    const tokens = new Map(vocab);
     for (const name of controls) tokens.delete(name);
     tokens.forEach((token, spelling) => (this.spellings[token] = spelling));
     this.alphabet = alphabetOf(tokens, model);
     this.merges = new Merges(merges, tokens);
 
+    if (!ignore_merges) return;
     tokens.forEach((token, spelling) => {
       const word = this.alphabet.textOf(spelling);
-      if (word === undefined) return;
-      const parts = this.alphabet.split(word);
-      const isWhole = ignore_merges && parts.length > 1;
-      if (isWhole || this.merges.joinsInto(parts, token)) this.wholeWords.set(word, token);
+      if (word !== undefined && this.alphabet.split(word).length > 1) this.wholeWords.set(word, token);
     });
   }
 
@@ -135,17 +135,19 @@ export class Vocabulary {
     const merged = new Map<string, number[]>();
     let count = 0;
     for (const word of words) {
-      if (++count % STEP === 0) yield;
+      if (++count % WORDS_A_STEP === 0) yield;
       const whole = typeof word === "number" ? word : (this.wholeWords.get(word) ?? word);
       if (typeof whole === "number") {
         tokens.push(whole);
         continue;
       }
-      if (!merged.has(whole)) {
-        merged.set(whole, yield* this.merge(whole));
-        yield;
+      let ofWord = merged.get(whole);
+      if (!ofWord) {
+        const isShort = whole.length <= SHORT_WORD;
+        ofWord = isShort ? this.merges.applyToFew(this.alphabet.split(whole)) : yield* this.mergeLong(whole);
+        merged.set(whole, ofWord);
       }
-      for (const token of merged.get(whole)!) if (tokens.push(token) % STEP === 0) yield;
+      for (const token of ofWord) if (tokens.push(token) % STEP === 0) yield;
     }
     return tokens;
   }
@@ -155,8 +157,7 @@ export class Vocabulary {
     return this.alphabet.bytesOf(this.spellings[token] ?? "");
   }
 
-  private *merge(word: string): Steps<number[]> {
-    if (word.length <= STEP) return yield* this.merges.apply(this.alphabet.split(word));
+  private *mergeLong(word: string): Steps<number[]> {
     const parts: number[] = [];
     for (const [slice] of word.matchAll(SLICES)) {
       parts.push(...this.alphabet.split(slice));
@@ -167,7 +168,6 @@ export class Vocabulary {
 }
 
 const MERGED = -1;
-const LONGEST_WHOLE_WORD = 64;
 
 /** Neighbouring tokens are joined, the earliest merge in the list first, until none applies. */
 export class Merges {
@@ -180,7 +180,7 @@ export class Merges {
     this.ranks = new PairRanks(merges.length);
     this.joined = new Int32Array(merges.length);
     merges.forEach((merge, rank) => {
-      const pair = typeof merge === "string" ? merge.split(" ") : merge;
+      const pair = typeof merge === "string" ? splitPair(merge) : merge;
       const left = tokens.get(pair[0]);
       const right = tokens.get(pair[1]);
       const joined = tokens.get(pair[0] + pair[1]);
@@ -190,9 +190,9 @@ export class Merges {
     });
   }
 
-  /** Whether a short word becomes this one token. For a whole vocabulary, a plain search is far quicker than `apply`. */
-  joinsInto(tokens: number[], token: number): boolean {
-    while (tokens.length > 1 && tokens.length <= LONGEST_WHOLE_WORD) {
+  /** Merges in place. On the few tokens of a usual word, a plain search is far quicker than `apply`. */
+  applyToFew(tokens: number[]): number[] {
+    while (tokens.length > 1) {
       let first = 0;
       let earliest = Infinity;
       for (let at = 0; at + 1 < tokens.length; at++) {
@@ -206,7 +206,7 @@ export class Merges {
       tokens[first] = this.joined[earliest];
       tokens.pop();
     }
-    return tokens.length === 1 && tokens[0] === token;
+    return tokens;
   }
 
   /** Uses `tokens` as scratch space. A priority queue keeps the time near linear, since one word can be a whole prompt. */
@@ -252,9 +252,15 @@ export class Merges {
   }
 }
 
+/** Twice as quick as `split`, and a vocabulary has up to 300,000. */
+function splitPair(merge: string): string[] {
+  const space = merge.indexOf(" ");
+  return [merge.slice(0, space), merge.slice(space + 1)];
+}
+
 const EMPTY = -1;
 
-/** A hash table with linear probing. A load makes a million look-ups, which nested `Map`s would slow. */
+/** A hash table with linear probing. A word takes tens of look-ups, which nested `Map`s would slow. */
 class PairRanks {
   /** Three numbers for each slot: the left token, the right one and the rank. */
   private readonly slots: Int32Array;
@@ -271,7 +277,10 @@ class PairRanks {
   }
 
   set(left: number, right: number, rank: number): void {
-    this.slots.set([left, right, rank], this.find(left, right));
+    const at = this.find(left, right);
+    this.slots[at] = left;
+    this.slots[at + 1] = right;
+    this.slots[at + 2] = rank;
   }
 
   /** Where the pair is, or would go. */

@@ -62,10 +62,18 @@ const fileSchema = z.object({
     type: z.literal("BPE", UNSUPPORTED),
     // A schema for each entry would add a tenth of a second to every start.
     vocab: z
-      .custom<BpeModel["vocab"]>((vocab) => vocab instanceof Object)
-      .superRefine((vocab, context) => {
-        const wrong = Object.keys(vocab).find((spelling) => !isId(vocab[spelling]));
-        if (wrong !== undefined) context.addIssue({ code: "custom", path: [wrong], message: NOT_AN_ID });
+      .custom<Record<string, number>>((vocab) => vocab instanceof Object)
+      .transform((vocab, context) => {
+        const ids = new Map<string, number>();
+        for (const spelling of Object.keys(vocab)) {
+          const id = vocab[spelling];
+          if (!isId(id)) {
+            context.addIssue({ code: "custom", path: [spelling], message: NOT_AN_ID });
+            break;
+          }
+          ids.set(spelling, id);
+        }
+        return ids;
       }),
     merges: z.custom<BpeModel["merges"]>(
       (merges) =>
@@ -133,7 +141,7 @@ function tokenizerOf(
   const addedTexts = new Map(added.map((token) => [token.id, isControl(token) ? token.content : textOf(token)]));
   const vocabulary = onFirstUse(file.model, [...controlIds.keys()], isByteLevel ? byteLevel : sentencePiece);
   let highestId = -1;
-  for (const spelling in file.model.vocab) highestId = Math.max(highestId, file.model.vocab[spelling]);
+  for (const id of file.model.vocab.values()) highestId = Math.max(highestId, id);
   for (const { id } of added) highestId = Math.max(highestId, id);
   const splitWords = wordSplitter(pipeline, words);
 
@@ -178,7 +186,7 @@ function onFirstUse(model: BpeModel | undefined, controls: string[], alphabet: A
 function pipelineOf(file: TokenizerFile, isByteLevel: boolean, { llamaPrepend }: TokenizerSettings): Pipeline {
   const [normalizers, preTokenizers] = [file.normalizer, file.pre_tokenizer].map(flatten);
   if (isByteLevel) return byteLevelPipeline(normalizers, preTokenizers);
-  const spellings = Object.keys(file.model.vocab);
+  const spellings = [...file.model.vocab.keys()];
   if (!llamaPrepend) return sentencePiecePipeline(normalizers, preTokenizers, spellings);
   const metaspace = { type: "Metaspace", replacement: METASPACE, prepend_scheme: llamaPrepend, split: false };
   return sentencePiecePipeline([], [metaspace], spellings);
@@ -187,15 +195,14 @@ function pipelineOf(file: TokenizerFile, isByteLevel: boolean, { llamaPrepend }:
 /** Those of `tokenizer.json`, with what `tokenizer_config.json` says of them and adds to them. */
 function addedTokensOf({ added_tokens, model }: TokenizerFile, settings: TokenizerSettings): AddedToken[] {
   const added = new Map(added_tokens.map((token) => [token.content, token]));
-  const idOf = (content: string): number | undefined =>
-    added.get(content)?.id ?? (Object.hasOwn(model.vocab, content) ? model.vocab[content] : undefined);
+  const idOf = (content: string): number | undefined => added.get(content)?.id ?? model.vocab.get(content);
   let taken: Set<number> | undefined;
   for (const token of settings.addedTokens) {
     const { id, content } = token;
     const inFile = idOf(content);
     const isTaken =
       inFile === undefined &&
-      (taken ??= new Set([...added_tokens.map((each) => each.id), ...Object.values(model.vocab)])).has(id);
+      (taken ??= new Set([...added_tokens.map((each) => each.id), ...model.vocab.values()])).has(id);
     if (isTaken || (inFile ?? id) !== id || !isId(id))
       throw new Error(`tokenizer_config.json gives ${content} the id ${id}, and this file does not`);
     added.set(content, { ...token, special: token.special || added.get(content)?.special === true });

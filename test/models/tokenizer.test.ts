@@ -39,7 +39,7 @@ test("a control token that is also an ordinary word cannot be typed", async () =
 });
 
 test("no text is kept after a call", () => {
-  const merging = vi.spyOn(Merges.prototype, "apply");
+  const merging = vi.spyOn(Merges.prototype, "applyToFew");
   onTestFinished(() => merging.mockRestore());
   qwen.encode("confidential");
   qwen.encode("confidential");

@@ -4,9 +4,10 @@ import { expect, test } from "vitest";
 import { runAtOnce } from "../../src/clock.js";
 import { Vocabulary, type BpeModel } from "../../src/models/bpe.js";
 
-function encode(model: BpeModel, word: string) {
-  return runAtOnce(new Vocabulary(model, []).encode([word]));
-}
+type Model = Omit<BpeModel, "vocab"> & { vocab: Record<string, number> };
+
+const vocabularyOf = (model: Model) => new Vocabulary({ ...model, vocab: new Map(Object.entries(model.vocab)) }, []);
+const encode = (model: Model, word: string) => runAtOnce(vocabularyOf(model).encode([word]));
 
 const numbered = (spellings: string[]) => Object.fromEntries([...new Set(spellings)].map((text, id) => [text, id]));
 
@@ -48,7 +49,7 @@ test("a byte with no token becomes the unknown token, or else lets its neighbour
 });
 
 test("one long word is merged in many steps", () => {
-  const vocabulary = new Vocabulary({ vocab: numbered(["a", "aa"]), merges: ["a a"] }, []);
+  const vocabulary = vocabularyOf({ vocab: numbered(["a", "aa"]), merges: ["a a"] });
   const word = "a".repeat(100_001);
   expect([...vocabulary.encode([word])].length).toBeGreaterThan(200);
   expect(runAtOnce(vocabulary.encode([word]))).toEqual([...Array.from({ length: 50_000 }, () => 1), 0]);

@@ -1,6 +1,8 @@
 // From logits to tokens: the decoder of one request, its sampler, and the sampling algorithms.
 import { createHash, randomBytes } from "node:crypto";
-import { unsafeUniformIntDistribution, xoroshiro128plus, type RandomGenerator } from "pure-rand";
+import { unsafeUniformIntDistribution } from "pure-rand/distribution/UnsafeUniformIntDistribution";
+import { xoroshiro128plus } from "pure-rand/generator/XoroShiro";
+import type { RandomGenerator } from "pure-rand/types/RandomGenerator";
 import { WarmkvError } from "../../errors.js";
 import type { GenerateRequest } from "../generate.js";
 import { logprobsOf, topTokens } from "./logprobs.js";

@@ -2,8 +2,11 @@ import type { Currency } from "../../billing/cost.js";
 
 export { default as bytes } from "pretty-bytes";
 
-const formatter = (options: Intl.NumberFormatOptions): ((value: number) => string) =>
-  new Intl.NumberFormat("en-US", options).format;
+/** Made on first use: the server imports this file too, and loading the locale would delay its start. */
+function formatter(options: Intl.NumberFormatOptions): (value: number) => string {
+  let format: Intl.NumberFormat | undefined;
+  return (value) => (format ??= new Intl.NumberFormat("en-US", options)).format(value);
+}
 
 export const count = formatter({ maximumFractionDigits: 0 });
 export const percent = formatter({ style: "percent", maximumFractionDigits: 1 });
