@@ -1,5 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import type { Device } from "../../src/core/device/device.js";
+import { cipherFor } from "../../src/core/device/layout.js";
 import { openDevice } from "../../src/core/device/open-device.js";
 import { loadEngine } from "../../src/core/startup/load-engine.js";
 import { choosePrecision, kvFormatOf, reasonForFp32 } from "../../src/core/startup/precision.js";
@@ -22,6 +23,15 @@ test("bf16 KV is shared only among processors that compute the same bits", () =>
   const formatOn = (cpuKernels?: string) => kvFormatOf("bf16", { cpuKernels } as Device);
   expect(new Set(["neon", "avx2", "avx512"].map(formatOn)).size).toBe(1);
   expect(new Set([undefined, "avx2", "avx512_bf16"].map(formatOn)).size).toBe(3);
+});
+
+test("KV that a CPU and a GPU both read has one cipher", () => {
+  const [cpu, gpu] = [{ cpuKernels: "avx2" }, {}] as Device[];
+  for (const precision of ["bf16", "fp16", "fp32"] as const) {
+    const isShared = kvFormatOf(precision, cpu) === kvFormatOf(precision, gpu);
+    expect(cipherFor("cpu", precision)).toBe(isShared ? "chacha20-poly1305" : "aes-256-gcm");
+    expect(cipherFor("cuda", precision)).toBe("chacha20-poly1305");
+  }
 });
 
 describe.runIf(BACKENDS.includes("addon"))("on a CPU", () => {
