@@ -5,8 +5,8 @@ import type { Steps } from "../clock.js";
 
 /** Iterations of an inner loop between two yields: a fraction of a millisecond. */
 const STEP = 1024;
-/** Up to this many characters a word is merged without a pause, and there is one after so many words. */
-const SHORT_WORD = 16;
+/** Up to this many bytes a word is merged without a pause, and there is one after so many words. */
+const SHORT_WORD_BYTES = 24;
 const WORDS_A_STEP = 64;
 const SLICES = new RegExp(`.{1,${STEP}}`, "gsu");
 
@@ -143,7 +143,7 @@ export class Vocabulary {
       }
       let ofWord = merged.get(whole);
       if (!ofWord) {
-        const isShort = whole.length <= SHORT_WORD;
+        const isShort = Buffer.byteLength(whole) <= SHORT_WORD_BYTES;
         ofWord = isShort ? this.merges.applyToFew(this.alphabet.split(whole)) : yield* this.mergeLong(whole);
         merged.set(whole, ofWord);
       }
@@ -158,6 +158,8 @@ export class Vocabulary {
   }
 
   private *mergeLong(word: string): Steps<number[]> {
+    yield;
+    if (word.length <= STEP) return yield* this.merges.apply(this.alphabet.split(word));
     const parts: number[] = [];
     for (const [slice] of word.matchAll(SLICES)) {
       parts.push(...this.alphabet.split(slice));
