@@ -1,6 +1,6 @@
-// AES-256-GCM (NIST SP 800-38D, no associated data) as fast as memory can copy. Node 20's OpenSSL has no 512-bit AES,
-// and any OpenSSL reads the memory that it is about to overwrite. This only opens: all that is sealed on a CPU is sealed
-// by OpenSSL, so every hit holds the one against the other.
+// AES-256-GCM (NIST SP 800-38D, no associated data) as fast as memory can copy, by 512-bit AES and streaming stores.
+// Node 20's OpenSSL uses neither. This only opens: all that is sealed on a CPU is sealed by OpenSSL, so every hit
+// checks the one against the other.
 #include "cpu_open.h"
 
 #include <openssl/crypto.h>

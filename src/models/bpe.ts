@@ -254,10 +254,10 @@ export class Merges {
   }
 }
 
-/** Twice as quick as `split`, and a vocabulary has up to 300,000. */
+/** Quicker than `split`, and a vocabulary has up to 300,000. */
 function splitPair(merge: string): string[] {
   const space = merge.indexOf(" ");
-  return [merge.slice(0, space), merge.slice(space + 1)];
+  return space < 0 ? [merge] : [merge.slice(0, space), merge.slice(space + 1)];
 }
 
 const EMPTY = -1;
