@@ -23,12 +23,14 @@ const models = fc.array(fc.tuple(fc.nat(), fc.nat()), { minLength: 1, maxLength:
 });
 
 test("any word, under any merges, gets the tokens that the library's BPE gives it", () => {
-  const words = fc.string({ unit: fc.constantFrom("a", "b", "c"), minLength: 1, maxLength: 40 });
+  const wordsFrom = (minLength: number) =>
+    fc.string({ unit: fc.constantFrom("a", "b", "c"), minLength, maxLength: 40 });
   fc.assert(
-    fc.property(models, fc.boolean(), words, ({ vocab, merges }, ignore_merges, random) => {
+    // Words of more than 24 bytes are merged by another algorithm.
+    fc.property(models, fc.boolean(), wordsFrom(1), wordsFrom(25), ({ vocab, merges }, ignore_merges, short, long) => {
       const model = { vocab, merges, ignore_merges };
       const reference = new BPE({ ...model, type: "BPE" });
-      for (const word of [random, ...Object.keys(vocab)]) {
+      for (const word of [short, long, ...Object.keys(vocab)]) {
         expect(encode(model, word)).toEqual(reference.encode([word]).map((token: string) => vocab[token]));
       }
     }),
