@@ -50,23 +50,29 @@ class Keystream {
   ~Keystream() { OPENSSL_cleanse(keys, sizeof keys); }
 
   INLINE Blocks encrypted(Blocks blocks) const {
-    blocks ^= keys[0];
-    UNROLLED for (size_t round = 1; round < ROUNDS; round++) blocks = _mm512_aesenc_epi128(blocks, keys[round]);
-    return _mm512_aesenclast_epi128(blocks, keys[ROUNDS]);
+    Blocks lines[] = {blocks};
+    encrypt(lines);
+    return lines[0];
   }
 
-  // Round by round, so that the lines hide each other's latency.
   INLINE void next(Blocks (&lines)[BATCH_LINES]) {
-    UNROLLED for (auto& line : lines) line = reversed(counters) ^ keys[0], counters += fourOf(0, 4);
+    UNROLLED for (auto& line : lines) line = reversed(counters), counters += fourOf(0, 4);
+    encrypt(lines);
+  }
+
+  Blocks tagMask;
+
+ private:
+  // Round by round, so that the lines hide each other's latency.
+  template <size_t COUNT>
+  INLINE void encrypt(Blocks (&lines)[COUNT]) const {
+    UNROLLED for (auto& line : lines) line ^= keys[0];
     UNROLLED for (size_t round = 1; round < ROUNDS; round++) {
       UNROLLED for (auto& line : lines) line = _mm512_aesenc_epi128(line, keys[round]);
     }
     UNROLLED for (auto& line : lines) line = _mm512_aesenclast_epi128(line, keys[ROUNDS]);
   }
 
-  Blocks tagMask;
-
- private:
   Blocks keys[ROUNDS + 1], counters;  // the counters' bytes are reversed, so that they can be added to
 };
 

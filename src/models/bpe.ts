@@ -1,13 +1,12 @@
 // Byte-pair encoding: a word starts as a token for each byte or character, and neighbouring tokens are merged.
 import { isUtf8 } from "node:buffer";
 import FlatQueue from "flatqueue";
-import type { Steps } from "../clock.js";
+import { STRIDE, type Steps } from "../clock.js";
 
 /** Iterations of an inner loop between two yields: a fraction of a millisecond. */
 const STEP = 1024;
-/** Up to this many bytes a word is merged without a pause, and there is one after so many words. */
+/** A word of up to this many bytes is merged without yielding. */
 const SHORT_WORD_BYTES = 24;
-const WORDS_A_STEP = 64;
 const SLICES = new RegExp(`.{1,${STEP}}`, "gsu");
 
 /** The `model` of a `tokenizer.json`. */
@@ -135,7 +134,7 @@ export class Vocabulary {
     const merged = new Map<string, number[]>();
     let count = 0;
     for (const word of words) {
-      if (++count % WORDS_A_STEP === 0) yield;
+      if (++count % STRIDE === 0) yield;
       const whole = typeof word === "number" ? word : (this.wholeWords.get(word) ?? word);
       if (typeof whole === "number") {
         tokens.push(whole);

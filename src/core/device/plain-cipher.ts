@@ -5,7 +5,7 @@ import { MESSAGE_BYTES, TAG_BYTES } from "./layout.js";
 // The sealed format of layout.ts, by `node:crypto`. The addon, on a CPU and on a GPU, must match this byte for byte.
 
 const OPTIONS = { authTagLength: TAG_BYTES };
-/** Node types each cipher apart, though the two have the same methods. */
+/** Node's typings have an overload for each cipher and none for a union. Both have the same methods. */
 type Aead = CipherGCMTypes;
 
 interface CipherMessage {
